@@ -68,6 +68,8 @@ pub struct Status {
     pub log: LogStatus,
     /// Absent during a rebuild. It does not count the newest keys, which are still in memory.
     pub index: Option<StoreSize>,
+    /// Why the index takes no new keys.
+    pub index_trouble: Option<String>,
     pub id_filter: FilterStatus,
     pub disk: DiskStatus,
     pub compaction: super::upkeep::CompactionStatus,
@@ -156,6 +158,7 @@ pub(super) async fn collect(admin: &Admin, caller: &Caller) -> Result<Status, Ap
             batch_events,
         },
         index: committer.index().size(),
+        index_trouble: committer.indexer_trouble(),
         id_filter: committer.filter_status(),
         disk: DiskStatus {
             available_bytes: space.available_bytes,

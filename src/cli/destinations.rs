@@ -43,7 +43,7 @@ enum Action {
     Replay(ReplayArgs),
     /// Stop sending; events wait in the log
     Pause(Named),
-    /// Go on after a pause
+    /// Go on after a pause, or accept that a new database lacks the earlier events
     Resume(Named),
     /// Delete the cursor and dead letters of a destination that has left the config
     Forget(Named),

@@ -101,6 +101,11 @@ impl Handle {
         *self.shared.filter_status.lock()
     }
 
+    /// Why the index takes no new keys, if it does not. They wait in memory meanwhile, up to a limit.
+    pub fn indexer_trouble(&self) -> Option<String> {
+        self.shared.indexer_trouble.lock().clone()
+    }
+
     pub fn clock(&self) -> Clock {
         self.shared.clock
     }

@@ -62,13 +62,13 @@ fn run_indexer(handle: &Handle, limits: FilterLimits, flushes: &Receiver<Arc<Ind
         };
         match next {
             Ok(flush) => {
-                until_done(|| indexer.ingest(&flush, &log));
+                until_done(|| publish(handle, indexer.ingest(&flush, &log)));
                 // Dropped first, so that the committer can use the table again.
                 drop(flush);
                 notify(handle, Notice::Ingested);
             }
             Err(TryRecvError::Empty) => {
-                if let Some(filter) = until_done(|| indexer.build_filter(&log)) {
+                if let Some(filter) = until_done(|| publish(handle, indexer.build_filter(&log))) {
                     handle.shared.filter_status.lock().bytes = filter.bytes();
                     notify(handle, Notice::Filter(filter));
                 }
@@ -77,6 +77,12 @@ fn run_indexer(handle: &Handle, limits: FilterLimits, flushes: &Receiver<Arc<Ind
         }
         handle.shared.filter_status.lock().lookup_share = indexer.passing_share();
     }
+}
+
+/// Shows operators how the indexer's latest step went. No flush gets past a step that keeps failing.
+fn publish<T>(handle: &Handle, step: Result<T, IndexError>) -> Result<T, IndexError> {
+    *handle.shared.indexer_trouble.lock() = step.as_ref().err().map(IndexError::to_string);
+    step
 }
 
 fn until_done<T>(mut attempt: impl FnMut() -> Result<T, IndexError>) -> T {

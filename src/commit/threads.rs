@@ -64,6 +64,7 @@ pub(super) struct Shared {
     pub view: watch::Sender<View>,
     pub trouble: Mutex<Option<String>>,
     pub lookup_trouble: Mutex<Option<String>>,
+    pub indexer_trouble: Mutex<Option<String>>,
     /// The running time at which the writer last came round its loop.
     pub heartbeat_ms: AtomicU64,
     pub stalled_after: Duration,
@@ -103,6 +104,7 @@ pub fn spawn(parts: Parts) -> io::Result<(Handle, JoinHandle<Result<(), WriteErr
         view: watch::Sender::new(writer.view()),
         trouble: None.into(),
         lookup_trouble: None.into(),
+        indexer_trouble: None.into(),
         heartbeat_ms: clock.running_ms().into(),
         stalled_after: stalled_after.max(4 * IDLE_TICK),
     });

@@ -49,6 +49,9 @@ pub struct DestinationCursor {
     /// remote cursor's position alone would not show that a restored database lacks them.
     #[serde(default)]
     pub stored_late: RangeMap<u64, i64>,
+    /// When the destination was found to have lost its remote cursor, unless an operator has seen to that since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emptied_at: Option<Timestamp>,
     #[serde(default)]
     pub filter: Option<FilterInForce>,
     /// Saves whoever prunes from reading every dead letter.

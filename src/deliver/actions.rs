@@ -36,6 +36,10 @@ pub enum ActionError {
 impl Destination {
     pub fn set_paused(&self, paused: bool, record: impl FnOnce(())) -> Result<(), ActionError> {
         self.change(record, |schedule| {
+            // To resume after a pause says nothing of the earlier events.
+            if !paused && !schedule.ledger().cursor().paused {
+                schedule.dismiss_emptied();
+            }
             schedule.set_paused(paused, Instant::now());
             Ok(())
         })
@@ -78,6 +82,7 @@ impl Destination {
             }
             None => ranges.iter().map(|offsets| state.schedule.replay(offsets.clone())).sum(),
         };
+        state.schedule.dismiss_emptied();
         drop(state);
         self.publish(count, record)
     }

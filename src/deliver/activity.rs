@@ -40,6 +40,9 @@ impl Activity {
                 "a destination has lost events that it had confirmed; sending them again"
             );
         }
+        if summary.was_emptied {
+            tracing::error!(destination, "a destination has lost this node's cursor, and may lack its earlier events");
+        }
         match (self.down_since, is_down) {
             (None, true) => tracing::warn!(destination, error, "a destination is down; its events wait in the log"),
             (Some(_), false) => tracing::info!(destination, "a destination is up again"),

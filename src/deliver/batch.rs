@@ -33,6 +33,8 @@ pub enum SendResult {
     Stored(Vec<Outcome>, RemoteCursor),
     /// Nothing was delivered, because the destination holds this remote cursor instead of `stored`.
     Moved(RemoteCursor),
+    /// Nothing was delivered, because the destination has no remote cursor at all, though it once had `stored`.
+    Emptied,
 }
 
 /// `Ok` means that the destination has the event durably.

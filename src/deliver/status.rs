@@ -28,6 +28,8 @@ pub struct DestinationStatus {
     pub halted: Option<String>,
     /// The destination's answer, if it was that and not an operator that paused it.
     pub paused_because: Option<Arc<str>>,
+    /// When its database was found to have lost this node's cursor, unless a replay or a resume has followed.
+    pub emptied_at: Option<Timestamp>,
     /// The limit that it has reached, and what to do.
     pub full: Option<String>,
     /// Why it cannot read the log or save its cursor at present. It tries again each second.
@@ -106,6 +108,7 @@ impl Destination {
             },
             halted: state.halted.clone(),
             paused_because: cursor.paused_because.clone(),
+            emptied_at: cursor.emptied_at,
             full: limit_reached(&state),
             disk_error: state.read_error.clone().or_else(|| state.save_error.clone()),
             throttled_seconds: throttled_for.map_or(0, |left| left.as_secs_f64().ceil() as u64),

@@ -1,6 +1,7 @@
 //! The index is only ever a copy of what the log knows.
 
 use crate::fsck::{config, delivery, files, filled, hand_over, remove_index, send_each};
+use crate::problems::problems;
 use crate::support::*;
 use std::fs;
 use std::path::Path;
@@ -95,6 +96,22 @@ fn healthz_fails_while_lookups_do_and_recovers_without_a_delivery() {
     fs::remove_file(index).unwrap();
     wait_until("it is healthy", || health() == 200);
     assert_eq!(server.connect().verdicts(&deliveries), ["duplicate"; 1500]);
+}
+
+#[test]
+fn an_index_that_takes_no_new_ids_is_a_problem_until_it_does() {
+    let mut server = filled(20, "");
+    server.kill();
+    // A folder in the place of its draft makes each flush fail, and one is due at the start.
+    let draft = server.data_dir().join("index/incoming.tmp");
+    fs::create_dir(&draft).unwrap();
+    server.restart();
+    wait_until("a flush has failed", || server.process.stderr().contains("trying again"));
+    wait_until("it is listed", || problems(&server) == ["critical index_failing"]);
+    send_each(&server, 1..=20, "duplicate");
+
+    fs::remove_dir(draft).unwrap();
+    wait_until("it is not listed", || problems(&server).is_empty());
 }
 
 #[test]

@@ -12,6 +12,7 @@ const BEHIND_SECONDS: u64 = 5 * MINUTE;
 pub(super) fn find_for_destination(destination: &DestinationStatus, now: Timestamp, found: &mut Vec<Problem>) {
     let problems = [
         condition(destination, now),
+        emptied(destination),
         dead_letters(destination),
         held_events(destination),
         full(destination),
@@ -63,6 +64,17 @@ fn condition(destination: &DestinationStatus, now: Timestamp) -> Option<Problem>
                 .remedy("Make it faster, or raise its `concurrency`.")
         }
         _ => return None,
+    })
+}
+
+fn emptied(DestinationStatus { name, emptied_at, .. }: &DestinationStatus) -> Option<Problem> {
+    emptied_at.map(|at| {
+        Problem::new(Severity::Critical, "destination_emptied", format!("{name} may lack events that it had confirmed"))
+            .because(format!("At {at:.0} its database had no cursor for this node, so it is new or was restored."))
+            .remedy(format!(
+                "To send the earlier events again, run `hooklog destinations replay {name} --from OFFSET`. If it needs \
+                 none of them, run `hooklog destinations resume {name}`."
+            ))
     })
 }
 

@@ -41,6 +41,11 @@ fn storage(status: &Status) -> Option<Problem> {
         let remedy = "Free some space or mend the disk. The server resumes by itself.";
         return Some(problem.because(format!("Senders get 503: {trouble}")).remedy(remedy));
     }
+    if let Some(trouble) = &status.index_trouble {
+        let problem = Problem::new(Severity::Critical, "index_failing", "The index takes no new ids");
+        let cause = format!("They wait in memory, and once there are too many, senders get 503: {trouble}");
+        return Some(problem.because(cause).remedy("Free some space or mend the disk. It is tried again each second."));
+    }
     status.index.is_none().then(|| {
         Problem::new(Severity::Warning, "index_rebuilding", "The index is being rebuilt")
             .because("Deliveries that may be duplicates wait for it, and can get 503.")

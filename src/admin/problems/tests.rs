@@ -3,6 +3,7 @@ use crate::admin::CertificateStatus;
 use crate::admin::status::DiskStatus;
 use crate::admin::upkeep::{CompactionStatus, RetentionStatus};
 use crate::commit::FilterStatus;
+use serde_json::{Value, json};
 
 #[test]
 fn a_certificate_is_judged_by_the_share_of_its_life_that_is_left() {
@@ -71,4 +72,32 @@ fn thousands_of_one_kind_hide_no_other() {
     assert_eq!(listed.len(), MAX_OF_ONE_KIND + 2);
     assert_eq!(listed[MAX_OF_ONE_KIND].summary, "4980 more have the problem many");
     assert_eq!(listed[MAX_OF_ONE_KIND + 1].kind, "other");
+}
+
+/// The kinds of problem of a destination that is well but for these fields of its status.
+fn destination_kinds(fields: Value) -> Vec<String> {
+    let mut status = json!({
+        "name": "app", "state": "ok", "throttled_seconds": 0, "lag": 0, "lag_seconds": 0, "linger_seconds": 0,
+        "replaying": 0, "in_flight": 0, "failing": 0, "oldest_failing": [], "dead_letters": 0, "held_keys": 0,
+        "held_events": 0, "ack_after": crate::deliver::AckAfterStatus::default(), "delivered": 0, "failed_attempts": 0,
+    });
+    status.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let mut found = Vec::new();
+    readers::find_for_destination(&serde_json::from_value(status).unwrap(), Timestamp::UNIX_EPOCH, &mut found);
+    Vec::from_iter(found.into_iter().map(|problem| problem.kind))
+}
+
+#[test]
+fn a_destination_that_is_throttled_or_at_a_limit_is_a_problem() {
+    assert!(destination_kinds(json!({})).is_empty());
+    assert_eq!(destination_kinds(json!({ "throttled_seconds": 30, "failing": 1 })), ["destination_throttled"]);
+    assert_eq!(destination_kinds(json!({ "full": "too many events wait" })), ["destination_full"]);
+}
+
+#[test]
+fn the_time_that_a_batch_lingers_is_not_lag() {
+    let kinds =
+        |lag_seconds| destination_kinds(json!({ "lag": 1, "lag_seconds": lag_seconds, "linger_seconds": HOUR }));
+    assert!(kinds(HOUR + MINUTE).is_empty());
+    assert_eq!(kinds(HOUR + 5 * MINUTE), ["destination_behind"]);
 }

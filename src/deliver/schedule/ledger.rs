@@ -272,6 +272,16 @@ impl Ledger {
         self.required_version = self.changed.cursor;
     }
 
+    /// Only an operator knows whether a destination without a remote cursor is new or has lost everything. The next
+    /// transaction gives it a cursor, so the doubt must be on disk first.
+    pub(super) fn note_emptied(&mut self, now: Timestamp) {
+        let cursor = self.cursor_mut();
+        cursor.stored = None;
+        cursor.stored_late.clear();
+        cursor.emptied_at = Some(now);
+        self.required_version = self.changed.cursor;
+    }
+
     /// Forgets what is no longer worth knowing about the offsets that have been pruned.
     pub(super) fn forget_before(&mut self, retained_from: u64) {
         let pruned = 0..retained_from.max(1);

@@ -161,6 +161,14 @@ impl<E: Sendable> Schedule<E> {
                 summary.went_back_to = self.follow(theirs).then_some(theirs.position.offset);
                 Vec::new()
             }
+            SendResult::Emptied => {
+                batch.events.iter().for_each(|event| _ = self.pending.end_send(event));
+                summary.was_emptied = true;
+                self.ledger.note_emptied(wall);
+                self.already_stored.clear();
+                self.read_again();
+                Vec::new()
+            }
         };
         let mut delivered = Vec::with_capacity(outcomes.len());
         for (event, _) in batch.events.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()) {
@@ -307,6 +315,11 @@ impl<E: Sendable> Schedule<E> {
         if paused {
             self.unload_all();
         }
+    }
+
+    /// An operator has decided what a destination that was emptied should get.
+    pub fn dismiss_emptied(&mut self) {
+        self.ledger.cursor_mut().emptied_at = None;
     }
 
     /// Gives dead letters one more attempt each, and ends the waits of failing events.

@@ -63,6 +63,8 @@ pub struct SendSummary {
     pub dead_letters: Vec<u64>,
     /// The destination has lost events that it had confirmed, and its remote cursor is back at this offset.
     pub went_back_to: Option<u64>,
+    /// It has lost its remote cursor altogether.
+    pub was_emptied: bool,
 }
 
 /// An ordering key whose events cannot go on.

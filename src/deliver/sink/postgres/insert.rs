@@ -24,9 +24,7 @@ pub(super) struct Insert<'a> {
 pub(super) struct Inserted {
     /// False if the database had another cursor, in which case no row was inserted.
     pub was_expected: bool,
-    /// Whether the database had no cursor for this node.
-    pub is_new: bool,
-    /// What the database has now.
+    /// What the database has now. It is the default if the database has never had a row from this node.
     pub cursor: RemoteCursor,
 }
 
@@ -91,7 +89,6 @@ impl<'a> Insert<'a> {
         };
         Ok(Inserted {
             was_expected: row.try_get("was_expected")?,
-            is_new: row.try_get("is_new")?,
             cursor: RemoteCursor { position, version: updated_at.unwrap_or_default().as_micros() as i64 },
         })
     }

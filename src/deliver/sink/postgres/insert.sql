@@ -1,9 +1,12 @@
 -- $1 to $3 say whose cursor it is, $4 to $6 what the node expects it to be, and $7 and $8 where it moves to.
-WITH unexpected AS (
+-- A cursor that is missing counts as one that has never moved.
+WITH theirs AS (
+    SELECT epoch, log_offset, updated_at FROM hooklog_inbox_cursors
+    WHERE node = $1 AND destination = $2 AND ledger_id = $3 FOR UPDATE
+), unexpected AS (
     SELECT * FROM (
-        SELECT epoch, log_offset, updated_at FROM hooklog_inbox_cursors
-        WHERE node = $1 AND destination = $2 AND ledger_id = $3 OFFSET 0 FOR UPDATE
-    ) AS theirs
+        SELECT * FROM theirs UNION ALL SELECT repeat('0', 16), 0, 'epoch' WHERE NOT EXISTS (SELECT FROM theirs)
+    ) AS found
     WHERE (epoch, log_offset) <> ($4, $5) OR updated_at < $6
 ), inserted AS (
     INSERT INTO hooklog_inbox
@@ -23,4 +26,4 @@ SELECT $1, $2, $3, coalesce(epoch, $7), coalesce(log_offset, $8),
 FROM (SELECT) AS one LEFT JOIN unexpected ON true
 ON CONFLICT (node, destination) DO UPDATE
 SET ledger_id = $3, epoch = excluded.epoch, log_offset = excluded.log_offset, updated_at = excluded.updated_at
-RETURNING NOT EXISTS (SELECT FROM unexpected) AS was_expected, xmax = 0 AS is_new, epoch, log_offset, updated_at
+RETURNING NOT EXISTS (SELECT FROM unexpected) AS was_expected, epoch, log_offset, updated_at

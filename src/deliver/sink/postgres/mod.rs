@@ -52,7 +52,6 @@ impl Session {
             connection: &connection,
             insert: Insert::new(target, schema.takes_ordering_key, &node, &destination.name, batch.ledger_id),
             view,
-            name: &destination.name,
             cursor: batch.stored.unwrap_or_default(),
         };
         let result = inbox.store(batch).await?;
@@ -95,7 +94,6 @@ struct Inbox<'a> {
     connection: &'a Connection,
     insert: Insert<'a>,
     view: &'a View,
-    name: &'a str,
     /// What the database is expected to hold for this node.
     cursor: RemoteCursor,
 }
@@ -105,7 +103,7 @@ enum Attempt {
     Committed,
     Refused(Failure),
     /// Nothing went in, because the database is ahead of this node or has gone back in time.
-    Moved(RemoteCursor),
+    Unexpected(SendResult),
 }
 
 impl Inbox<'_> {
@@ -114,7 +112,7 @@ impl Inbox<'_> {
         let stays = self.cursor.position;
         match self.commit(&batch.events, self.view.position_of(batch.through).unwrap_or_default()).await? {
             Attempt::Committed => return Ok(SendResult::Stored(vec![Ok(()); batch.events.len()], self.cursor)),
-            Attempt::Moved(theirs) => return Ok(SendResult::Moved(theirs)),
+            Attempt::Unexpected(result) => return Ok(result),
             Attempt::Refused(failure) if batch.events.len() == 1 => return Ok(SendResult::Each(vec![Err(failure)])),
             Attempt::Refused(_) => {}
         }
@@ -123,7 +121,7 @@ impl Inbox<'_> {
             outcomes.push(match self.commit(one, stays).await? {
                 Attempt::Committed => Ok(()),
                 Attempt::Refused(failure) => Err(failure),
-                Attempt::Moved(theirs) => return Ok(SendResult::Moved(theirs)),
+                Attempt::Unexpected(result) => return Ok(result),
             });
         }
         let has_stored = outcomes.iter().any(Result::is_ok);
@@ -141,19 +139,13 @@ impl Inbox<'_> {
                 }
                 Err(error) => return Err(without_detail(error)),
             };
-            if inserted.is_new && self.cursor.position.offset > 0 {
-                let Self { name, cursor, .. } = self;
-                tracing::warn!(
-                    "the database of the destination {name} has no cursor for this node, so it is new or was restored; \
-                     if it should have the events up to offset {}, run `hooklog destinations replay {name}`",
-                    cursor.position.offset
-                );
-            }
             self.cursor = inserted.cursor;
             if inserted.was_expected {
                 return Ok(Attempt::Committed);
+            } else if inserted.cursor == RemoteCursor::default() {
+                return Ok(Attempt::Unexpected(SendResult::Emptied));
             } else if self.view.check(inserted.cursor.position).is_ok() {
-                return Ok(Attempt::Moved(inserted.cursor));
+                return Ok(Attempt::Unexpected(SendResult::Moved(inserted.cursor)));
             }
         }
         anyhow::bail!("another process moves this node's cursor; does a copy of its data folder run elsewhere?")

@@ -127,3 +127,27 @@ fn a_hung_host_and_a_standby_are_passed_over() {
     settle(&server, "inbox");
     assert_eq!(ids_in(&primary), ["evt"]);
 }
+
+#[test]
+fn a_failover_to_before_the_nodes_first_row_is_a_problem_until_a_replay() {
+    let mut primary = Postgres::start();
+    let mut standby = primary.start_standby();
+    let mut pool = PgBouncer::start(&primary);
+    freeze(&mut standby, &primary);
+    let mut server = Server::start(&(source("billing", "stripe") + &destination("inbox", &pool.url())));
+    post(&server, 1..=2);
+    settle(&server, "inbox");
+
+    fail_over(&mut primary, &mut standby, &mut pool);
+    post(&server, [3]);
+    settle(&server, "inbox");
+    assert_eq!(ids_in(&standby), ["3"]);
+    server.kill();
+    server.restart();
+    assert_eq!(problems(&server), ["critical destination_emptied inbox"]);
+
+    server.run(&["destinations", "replay", "inbox", "--from", "1"]).success();
+    settle(&server, "inbox");
+    assert_eq!(ids_in(&standby), ["1", "2", "3"]);
+    assert_eq!(problems(&server), [""; 0]);
+}

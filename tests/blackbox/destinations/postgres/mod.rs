@@ -7,6 +7,7 @@ mod worker;
 
 use super::engines::{PgBouncer, Postgres};
 use super::*;
+use crate::problems::problems;
 
 const TABLES: &str = include_str!("../../../../src/deliver/sink/postgres/inbox.sql");
 
@@ -94,7 +95,9 @@ fn the_cursor_in_the_database_decides_what_is_sent_and_a_refused_row_blocks_no_o
     post(&server, ["anew"]);
     settle(&server, "inbox");
     assert_eq!(ids(), ["anew"]);
-    wait_until("it is logged", || server.process.stderr().contains("has no cursor for this node"));
+    assert!(problems(&server).contains(&"critical destination_emptied inbox".into()));
+    server.run(&["destinations", "resume", "inbox"]).success();
+    assert_eq!(problems(&server), ["warning destination_dead_letters inbox"]);
 }
 
 #[test]
