@@ -1,7 +1,7 @@
 //! Decides each delivery, and gives out its verdict once that is durable.
 
 use super::batch::Submitted;
-use super::lookups::Lookups;
+use super::lookups::{Indexed, Lookups};
 use super::pipeline::Pipeline;
 use super::{Batch, FormerKey, Ticket, Verdict};
 use crate::dedup::{Filter, IndexFlush, KeyTable, Recent, Seen};
@@ -26,7 +26,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            // Just fits a hash table of 2^18 slots.
+            // Just fits hash tables of 2^18 slots in all.
             flush_keys: 220_000,
             flush_log_bytes: 640 << 20,
             flush_after_ms: 600_000,
@@ -146,7 +146,7 @@ impl Committer {
     }
 
     /// Stages the delivery if any of its events is new. `found` is what the index has of its keys.
-    fn decide(&mut self, submitted: Submitted, found: Option<&KeyTable>, now: Moment) -> Verdict {
+    fn decide(&mut self, submitted: Submitted, found: Option<&Indexed>, now: Moment) -> Verdict {
         let expiry = Expiry::after(now, submitted.ttl);
         let first_offset = self.pipeline.staged.next_offset();
         let index_is_stuck = self.index_is_stuck();
@@ -177,7 +177,7 @@ impl Committer {
     }
 
     /// The original of this event, if an earlier release stored it or an import marked its id as handled.
-    fn former_offset(&self, former: FormerKey, entry: &Entry, found: Option<&KeyTable>, now: Moment) -> Option<u64> {
+    fn former_offset(&self, former: FormerKey, entry: &Entry, found: Option<&Indexed>, now: Moment) -> Option<u64> {
         let offset = self.live_offset(Some(former.key), found, now)?;
         let is_same = !former.needs_signed_bytes
             || self.live_offset(Some(former.key.handled_mark()), found, now).is_some()
@@ -186,7 +186,7 @@ impl Committer {
     }
 
     /// The event that has this key, unless it has expired or was lost.
-    fn live_offset(&self, key: Option<Key>, found: Option<&KeyTable>, now: Moment) -> Option<u64> {
+    fn live_offset(&self, key: Option<Key>, found: Option<&Indexed>, now: Moment) -> Option<u64> {
         let key = key?;
         let seen = self.recent.get(key).or_else(|| found?.get(&key).copied())?;
         let is_lost = self.lost.iter().any(|lost| (lost.first..=lost.last).contains(&seen.offset));

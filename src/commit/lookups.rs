@@ -5,12 +5,15 @@
 //! index answered is still in view when the round's deliveries are decided.
 
 use super::{Batch, Ticket};
-use crate::dedup::{KeyTable, Seen};
+use crate::dedup::Seen;
 use crate::log::Key;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 
 /// A round's new deliveries go into one write, however many have piled up behind a slow index.
 const FULL_ROUND_BYTES: usize = 4 << 20;
+
+/// What the index has of a round's keys.
+pub(super) type Indexed = HashMap<Key, Seen>;
 
 #[derive(Default)]
 pub(super) struct Lookups {
@@ -60,7 +63,7 @@ impl Lookups {
     }
 
     /// `answers` are in the order of the round's keys.
-    pub fn end_round(&mut self, answers: Option<Vec<Option<Seen>>>) -> (Vec<Batch>, Option<KeyTable>) {
+    pub fn end_round(&mut self, answers: Option<Vec<Option<Seen>>>) -> (Vec<Batch>, Option<Indexed>) {
         let (batches, keys) = self.round.take().expect("answers come only for a round that is out");
         self.connections.clear();
         self.connections

@@ -1,6 +1,5 @@
 //! Reads the keys that the store lacks from the log.
 
-use super::store::sorted;
 use super::{IndexError, KeyTable, Seen, Store};
 use crate::log::{Disk, Expiry, Key, Moment, Position, Progress, ReadError, Reader, View};
 use std::ops::ControlFlow;
@@ -61,7 +60,7 @@ pub(super) fn catch_up(
         progress_log.reach(offset);
         if keys.len() >= store.keys_per_ingest() {
             let position = view.position_of(offset.max(covered.offset)).expect("it lies within this view");
-            store.ingest(&sorted(&keys), position)?;
+            store.ingest(&keys.sorted(), position)?;
             keys.clear();
         }
     }

@@ -1,7 +1,6 @@
 //! The store, kept true to the log: checked and caught up at start, and rebuilt when it is damaged.
 
 use super::catch_up::catch_up;
-use super::store::sorted;
 use super::{IndexError, Interrupt, KeyTable, Store, StoreError, StoreSize};
 use crate::log::{Disk, Moment, View};
 use parking_lot::RwLock;
@@ -105,7 +104,7 @@ impl Index {
         state.unmended = Some(StoreError::Damaged("a rebuild did not finish".into()));
         state.store.reset()?;
         let (newest, end) = catch_up(&*state.store, &self.disk, log)?;
-        state.store.ingest(&sorted(&newest), end)?;
+        state.store.ingest(&newest.sorted(), end)?;
         Ok(())
     }
 

@@ -1,8 +1,7 @@
 //! Moves keys into the index, and keeps a filter over all that the index holds.
 
 use super::filter::FilterPart;
-use super::store::sorted;
-use super::{Filter, Index, IndexError, IndexFlush, Yielder};
+use super::{Filter, Index, IndexError, IndexFlush, Pacer};
 use crate::log::{Key, Moment, View};
 use std::sync::Arc;
 
@@ -61,14 +60,14 @@ impl Indexer {
 
     /// Once this succeeds, the committer may drop the keys.
     pub fn ingest(&mut self, flush: &IndexFlush, log: &dyn Fn() -> (View, Moment)) -> Result<(), IndexError> {
-        let pairs = sorted(&flush.keys);
+        let pairs = flush.keys.sorted();
         self.index.with_store(log, |store| match store.position()?.offset < flush.position.offset {
             true => store.ingest(&pairs, flush.position),
             // A rebuild got further. Moving the position back would hide keys that a restored log does not have.
             false => Ok(()),
         })?;
         self.index.set_covered_offset(flush.position.offset);
-        let mut yielder = Yielder::new();
+        let mut pacer = Pacer::new();
         for &(key, _) in &pairs {
             let place = self.filter.place_of(key);
             if let Some(part) = self.filter.part(place.part) {
@@ -80,7 +79,7 @@ impl Indexer {
                 // The scan will count the others.
                 building.keys += u64::from(key.bits() < building.next_key);
             }
-            yielder.after_key();
+            pacer.after_key();
         }
         Ok(())
     }
@@ -109,10 +108,10 @@ impl Indexer {
             let part = self.new_part(keys.len() as u64, stopped_at);
             Building { number, part, keys: 0, next_key: first_key }
         });
-        let mut yielder = Yielder::new();
+        let mut pacer = Pacer::new();
         for &key in &keys {
             building.part.insert(self.filter.place_of(key));
-            yielder.after_key();
+            pacer.after_key();
         }
         building.keys += keys.len() as u64;
         if let Some(last) = stopped_at {

@@ -31,7 +31,7 @@ impl Recent {
     }
 
     pub fn get(&self, key: Key) -> Option<Seen> {
-        self.current.get(&key).or_else(|| self.flushing.as_ref()?.keys.get(&key)).copied()
+        self.current.get(key).or_else(|| self.flushing.as_ref()?.keys.get(key))
     }
 
     /// How many keys wait for the next flush.
@@ -62,7 +62,7 @@ impl Recent {
         let take_back = |(key, before)| {
             let staged = match before {
                 Some(seen) => self.current.insert(key, seen),
-                None => self.current.remove(&key),
+                None => self.current.remove(key),
             };
             (key, staged.expect("it was inserted when it was staged"))
         };

@@ -5,7 +5,7 @@
 //! "position of v1"   ->  epoch u64 | offset u64
 //! ```
 
-use super::{Interrupt, Seen, Store, StoreError, StoreSize, Yielder, lower_priority};
+use super::{Interrupt, Pacer, Seen, Store, StoreError, StoreSize, lower_priority};
 use crate::log::{Clock, Epoch, Expiry, Key, Moment, Position};
 use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
@@ -182,12 +182,12 @@ impl Store for Rocks {
         how.set_iterate_upper_bound([&range.end().to_be_bytes()[..], &[0]].concat());
         let mut cursor = self.db()?.raw_iterator_opt(how);
         let mut keys = Vec::new();
-        let mut yielder = Yielder::new();
+        let mut pacer = Pacer::new();
         cursor.seek(range.start().to_be_bytes());
         while let Some(bytes) = cursor.key().filter(|_| keys.len() < count) {
             keys.extend(bytes.try_into().ok().and_then(Key::from_bytes));
             cursor.next();
-            yielder.after_key();
+            pacer.after_key();
         }
         cursor.status()?;
         Ok(keys)
@@ -210,10 +210,10 @@ impl Store for Rocks {
 }
 
 fn put_all(file: &mut SstFileWriter, pairs: &[(Key, Seen)]) -> Result<(), rocksdb::Error> {
-    let mut yielder = Yielder::new();
+    let mut pacer = Pacer::new();
     for (key, seen) in pairs {
         file.put(key.to_bytes(), encode(seen))?;
-        yielder.after_key();
+        pacer.after_key();
     }
     Ok(())
 }
@@ -255,7 +255,7 @@ impl CompactionFilterFactory for DropExpiredFactory {
     fn create(&mut self, _: CompactionFilterContext) -> DropExpired {
         // This is the only code of ours that runs on RocksDB's threads.
         lower_priority();
-        DropExpired { now: self.0.now(), yielder: Yielder::new() }
+        DropExpired { now: self.0.now(), pacer: Pacer::new() }
     }
 
     fn name(&self) -> &CStr {
@@ -265,12 +265,12 @@ impl CompactionFilterFactory for DropExpiredFactory {
 
 struct DropExpired {
     now: Moment,
-    yielder: Yielder,
+    pacer: Pacer,
 }
 
 impl CompactionFilter for DropExpired {
     fn filter(&mut self, _level: u32, key: &[u8], value: &[u8]) -> Decision {
-        self.yielder.after_key();
+        self.pacer.after_key();
         match value.try_into() {
             Ok(value) if key != POSITION_KEY && decode(value).expiry.has_passed(self.now) => Decision::Remove,
             _ => Decision::Keep,

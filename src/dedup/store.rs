@@ -1,10 +1,8 @@
 //! The seam in front of RocksDB.
 
-use super::{StoreError, Yielder};
+use super::StoreError;
 use crate::log::{Entry, Expiry, Key, Position};
 use std::ops::RangeInclusive;
-
-pub type KeyTable = hashbrown::HashMap<Key, Seen>;
 
 /// Ends a store's background work, from any thread and whatever else is using the store.
 pub type Interrupt = Box<dyn Fn() + Send + Sync>;
@@ -55,21 +53,4 @@ pub trait Store: Send + Sync {
     /// Frees the space of expired keys now.
     fn compact(&self) -> Result<(), StoreError>;
     fn size(&self) -> StoreSize;
-}
-
-/// Sorting by the first byte, and then each run on its own, is faster than one sort and can yield in between.
-pub(super) fn sorted(keys: &KeyTable) -> Vec<(Key, Seen)> {
-    let mut yielder = Yielder::new();
-    let usual_run = keys.len() / 256 + keys.len() / 2048;
-    let mut runs = Vec::from_iter((0..256).map(|_| Vec::with_capacity(usual_run)));
-    for (&key, &seen) in keys {
-        runs[usize::from(key.to_bytes()[0])].push((key, seen));
-        yielder.after_key();
-    }
-    let mut pairs = Vec::with_capacity(keys.len());
-    for mut run in runs {
-        run.sort_unstable_by_key(|&(key, _)| key);
-        pairs.extend(run.into_iter().inspect(|_| yielder.after_key()));
-    }
-    pairs
 }

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 /// More than the committer can be writing and have queued at once, so it never waits for this bound.
 const MAX_BATCHES_IN_FLIGHT: usize = 16;
-const FULL_BATCH_BYTES: usize = 256 << 10;
-const MAX_SPARE_BATCH_BYTES: usize = 4 * FULL_BATCH_BYTES;
+/// It holds all that a busy shard gathers of usual events. A second batch would miss the write that the first begins.
+const FULL_BATCH_BYTES: usize = 512 << 10;
+const MAX_SPARE_BATCH_BYTES: usize = 2 * FULL_BATCH_BYTES;
 /// Other shards learn of our deliveries in steps of this size, which keeps the cores from contending for the total.
 const MAX_UNPUBLISHED_BYTES: usize = 64 << 10;
 

@@ -173,7 +173,13 @@ fn write_in_background(
         if !is_urgent {
             run_only_when_idle();
         }
-        compaction.write(event_type, || if is_interrupted() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) })
+        compaction.write(event_type, || {
+            // Even the lowest class gets a turn on a busy core now and then, and would keep it for milliseconds.
+            if !is_urgent {
+                std::thread::yield_now();
+            }
+            if is_interrupted() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+        })
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("compactor".into()).spawn_scoped(scope, write)?;
