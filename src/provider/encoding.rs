@@ -1,5 +1,6 @@
 //! How signatures and secrets are written as text.
 
+use super::blocks::has_any;
 use super::digest::sha256;
 use base64::Engine;
 use base64::alphabet;
@@ -37,13 +38,9 @@ pub enum Encoding {
 impl Encoding {
     /// Appends the decoded bytes. Hex may be in either case, and base64 may lack its padding.
     pub fn decode(self, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-        let start = out.len();
         let unpadded = text.strip_suffix(b"==").or(text.strip_suffix(b"=")).unwrap_or(text);
         match self {
-            Self::Hex | Self::HexUpper => {
-                out.resize(start + text.len() / 2, 0);
-                hex::decode_to_slice(text, &mut out[start..]).ok()
-            }
+            Self::Hex | Self::HexUpper => decode_hex(text, out),
             Self::Base64 => STANDARD_NO_PAD.decode_vec(unpadded, out).ok(),
             Self::Base64url => URL_SAFE_NO_PAD.decode_vec(unpadded, out).ok(),
             Self::Base64Hex => Self::Hex.decode(&STANDARD_NO_PAD.decode(unpadded).ok()?, out),
@@ -72,6 +69,14 @@ impl Encoding {
             Self::Text => String::from_utf8_lossy(bytes).into_owned(),
         }
     }
+}
+
+/// `hex::decode` branches on each digit, which for random digits costs 4 ns each. This compiles to vector instructions.
+fn decode_hex(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let (pairs, []) = text.as_chunks() else { return None };
+    let value = |digit: u8| (digit & 0xF) + 9 * (digit >> 6);
+    (!has_any(text, |byte| !byte.is_ascii_hexdigit()))
+        .then(|| out.extend(pairs.iter().map(|&[high, low]| value(high) << 4 | value(low))))
 }
 
 /// How a secret's text becomes key bytes.
@@ -116,5 +121,18 @@ impl KeyEncoding {
         };
         decoded
             .map_err(|problem| if text.contains(['"', '\'']) { "has quotes, which are no part of it" } else { problem })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Encoding;
+
+    #[test]
+    fn hex_is_decoded_as_the_hex_crate_does_it() {
+        let pairs = (0..=u16::MAX).map(|pair| pair.to_be_bytes().to_vec());
+        for text in pairs.chain([Vec::new(), b"abc".into(), b"0123456789abcdefABCDEF".repeat(9)]) {
+            assert_eq!(Encoding::Hex.decoded(&text), hex::decode(&text).ok(), "{text:?}");
+        }
     }
 }
