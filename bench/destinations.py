@@ -114,6 +114,7 @@ def copy_inbox(options: Options, url: str) -> float:
         batches = [[rows.get_value(row, column) for column in range(rows.nfields)] for row in range(rows.ntuples)]
     with postgres(options) as fresh, psycopg.connect(fresh, autocommit=True) as db, running_on(SERVER_CORE):
         db.pgconn.exec_((ROOT / "src/deliver/sink/postgres/inbox.sql").read_bytes())
+        db.execute("SET default_toast_compression = lz4")
         seconds = seconds_for(lambda: [db.pgconn.exec_params(statement, batch, types, formats) for batch in batches])
         if db.execute("SELECT count(*) FROM hooklog_inbox").fetchone() != (options.events,):
             sys.exit("libpq did not insert every row")

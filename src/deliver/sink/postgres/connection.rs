@@ -22,12 +22,16 @@ use tokio_postgres::{AsyncMessage, Client, Config, Error};
 
 /// For each address, from the first packet to the end of the login, unless the URL has `connect_timeout`.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Bodies of 2 KB and more are compressed, and with the default method that is a fifth of the server's work.
+const CAN_CHOOSE_LZ4: &str = "SELECT FROM pg_settings WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY (enumvals)";
 
 /// The connection keeps no state on the server between transactions, so it works through a transaction pooler such as
 /// PgBouncer. There, each transaction may reach another session, and even another server.
 pub(super) struct Connection {
     pub client: Client,
     timeout: Duration,
+    /// Whether the server has LZ4, and its operator has not chosen a method.
+    uses_lz4: bool,
     /// Set when the server warns that a commit has stopped waiting for its standbys. The commit still succeeds.
     skipped_standbys: Arc<AtomicBool>,
     io: JoinHandle<()>,
@@ -94,7 +98,10 @@ impl Connection {
                 }
             }
         });
-        Ok(Self { client, timeout, skipped_standbys, io })
+        let mut connection = Self { client, timeout, uses_lz4: false, skipped_standbys, io };
+        let can_choose = connection.client.query_typed_opt(CAN_CHOOSE_LZ4, &[]).await.map_err(without_detail)?;
+        connection.uses_lz4 = can_choose.is_some();
+        Ok(connection)
     }
 
     /// The statements that open a transaction.
@@ -103,9 +110,10 @@ impl Connection {
     /// would leave one behind. A commit that has not waited for the disk is no confirmation.
     pub fn begin(&self) -> String {
         let milliseconds = self.timeout.as_millis();
+        let compression = if self.uses_lz4 { "SET LOCAL default_toast_compression = lz4;" } else { "" };
         format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {}; \
-             SET LOCAL idle_in_transaction_session_timeout = {milliseconds}; \
+             SET LOCAL idle_in_transaction_session_timeout = {milliseconds}; {compression} \
              SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';",
             milliseconds.div_ceil(2)
         )
