@@ -6,7 +6,6 @@ use crate::event::{LineOptions, LoadedEvent, write_json_line};
 use crate::log::{Delivery, Entry, Item, Key, Position};
 use bytes::Bytes;
 use jiff::Timestamp;
-use std::fmt::Write;
 
 /// An event as one destination is to get it.
 ///
@@ -107,7 +106,7 @@ fn encode(delivery: &Delivery, body: &[u8]) -> Bytes {
 }
 
 fn key_text(key: Key) -> String {
-    let mut text = String::with_capacity(32);
-    let _ = write!(text, "{:032x}", key.bits());
-    text
+    let mut digits = vec![0; 32];
+    hex::encode_to_slice(key.to_bytes(), &mut digits).expect("there are two digits for each byte");
+    String::from_utf8(digits).expect("they are ASCII")
 }

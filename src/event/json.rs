@@ -82,9 +82,9 @@ pub fn write_json_line(event: &LoadedEvent, options: LineOptions, out: &mut Vec<
 
 /// The `headers` of an event's line.
 pub fn headers_json(delivery: &Delivery) -> String {
-    let mut json = Vec::new();
+    let mut json = Vec::with_capacity(delivery.headers.len() * 5 / 4);
     write_headers(&headers_of(delivery), &mut json);
-    String::from_utf8_lossy(&json).into_owned()
+    String::from_utf8(json).expect("only text was written")
 }
 
 fn headers_of<'a>(delivery: &Delivery<'a>) -> Vec<Header<'a>> {

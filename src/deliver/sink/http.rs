@@ -8,11 +8,27 @@ use crate::http::OwnedRequest;
 use crate::log::wall_us;
 use crate::provider::Verifier;
 use anyhow::Context;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Request, Response, redirect};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, USER_AGENT};
+use hyper::{Request, Response, Uri};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use std::time::{Duration, SystemTime};
+use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
+use tokio::time::{Instant, timeout_at};
+use tower::BoxError;
+use tower::timeout::Timeout;
+use tower::util::BoxCloneSyncService;
+use url::{Position, Url};
 
+pub(super) const OUR_USER_AGENT: &str = concat!("hooklog/", env!("CARGO_PKG_VERSION"));
+/// Shorter than the keep-alive of common servers, so that none closes a connection as we use it.
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_CONNECT_TIME: Duration = Duration::from_secs(10);
 /// A longer reply is not read to its end, which costs its connection.
 const MAX_REPLY_BYTES: usize = 256 << 10;
@@ -40,51 +56,81 @@ const STANDARD_WEBHOOKS: &[&str] =
 #[error("every secret of this destination is past its `until`: add a new one and reload")]
 struct SecretsExpired;
 
+/// A destination's connections to its handler.
+///
+/// They are hyper's own. `reqwest` copies each request in case of a redirect or a retry, and we want neither.
 #[derive(Default)]
 pub(super) struct Session {
-    client: OnceCell<Client>,
+    handler: OnceCell<Handler>,
+}
+
+type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+
+struct Handler {
+    client: Client<Connector, Full<Bytes>>,
+    uri: Uri,
 }
 
 impl Session {
     /// Fails if the destination cannot be reached.
     pub async fn send(&self, event: &OutboundEvent, target: &Http, settings: &Settings) -> anyhow::Result<SendResult> {
-        let client =
-            self.client.get_or_try_init(async || client(&settings.destination, target.url.scheme() == "https")).await?;
-        let request = match build_request(event, target, &settings.config) {
+        let handler = self.handler.get_or_try_init(async || Handler::new(target, &settings.destination)).await?;
+        let request = match build_request(event, target, &handler.uri, &settings.config) {
             Ok(request) => request,
             Err(error) if error.is::<SecretsExpired>() => return Err(error),
             Err(error) => return Ok(SendResult::Each(vec![Err(FailureKind::Unsendable.because(describe(error)))])),
         };
-        let outcome = match client.execute(request).await {
-            Ok(response) => outcome_of(response).await,
-            Err(error) if error.is_connect() => return Err(root_cause(error).context("cannot connect")),
-            Err(error) if error.is_timeout() => Err(FailureKind::Unanswered
-                .because(format!("no answer in {}", humantime::format_duration(settings.destination.timeout)))),
-            Err(error) => Err(FailureKind::Unanswered.because(describe(root_cause(error)))),
+        let timeout = settings.destination.timeout;
+        let deadline = Instant::now() + timeout;
+        let outcome = match timeout_at(deadline, handler.client.request(request)).await {
+            Ok(Ok(mut response)) => {
+                let _ = timeout_at(deadline, discard_body(response.body_mut())).await;
+                outcome_of(&response)
+            }
+            Ok(Err(error)) if error.is_connect() => return Err(root_cause(error).context("cannot connect")),
+            Ok(Err(error)) => Err(FailureKind::Unanswered.because(describe(root_cause(error)))),
+            Err(_) => {
+                Err(FailureKind::Unanswered.because(format!("no answer in {}", humantime::format_duration(timeout))))
+            }
         };
         Ok(SendResult::Each(vec![outcome]))
     }
 }
 
-pub(super) fn client(destination: &Destination, uses_tls: bool) -> anyhow::Result<Client> {
-    let builder = Client::builder()
-        .tls_backend_preconfigured(tls::client_config(&destination.tls, uses_tls)?)
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        .user_agent(concat!("hooklog/", env!("CARGO_PKG_VERSION")))
-        .timeout(destination.timeout)
-        .connect_timeout(MAX_CONNECT_TIME.min(destination.timeout / 2))
-        // Shorter than the keep-alive of common servers, so that none closes a connection as we use it.
-        .pool_idle_timeout(Duration::from_millis(1500));
-    Ok(builder.build()?)
+impl Handler {
+    fn new(target: &Http, destination: &Destination) -> anyhow::Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        // This one is divided among a name's addresses. The outer one covers DNS and the TLS handshake too.
+        tcp.set_connect_timeout(Some(connect_timeout(destination)));
+        let tls = tls::client_config(&destination.tls, target.url.scheme() == "https")?;
+        let connector = Timeout::new(HttpsConnector::from((tcp, tls)), connect_timeout(destination));
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        Ok(Self { client: builder.build(Connector::new(connector)), uri: uri_of(&target.url)? })
+    }
 }
 
-/// The outer errors say little, and quote the URL, which may be a secret.
-fn root_cause(error: reqwest::Error) -> anyhow::Error {
-    anyhow::Error::msg(anyhow::Error::from(error.without_url()).root_cause().to_string())
+pub(super) fn connect_timeout(destination: &Destination) -> Duration {
+    MAX_CONNECT_TIME.min(destination.timeout / 2)
 }
 
-fn build_request(event: &OutboundEvent, target: &Http, config: &Config) -> anyhow::Result<Request> {
+fn uri_of(url: &Url) -> anyhow::Result<Uri> {
+    url[..Position::AfterQuery].parse().context("the URL cannot be requested")
+}
+
+/// The outer errors say little.
+fn root_cause(error: hyper_util::client::legacy::Error) -> anyhow::Error {
+    anyhow::Error::msg(anyhow::Error::from(error).root_cause().to_string())
+}
+
+fn build_request(
+    event: &OutboundEvent,
+    target: &Http,
+    uri: &Uri,
+    config: &Config,
+) -> anyhow::Result<Request<Full<Bytes>>> {
     let delivery = event.delivery();
     let now_ms = wall_us() / 1000;
     let as_provider = matches!(target.signing, Signing::Provider);
@@ -102,7 +148,7 @@ fn build_request(event: &OutboundEvent, target: &Http, config: &Config) -> anyho
     if !signed.headers.iter().any(|(name, _)| name == "webhook-id") {
         signed.headers.push(("webhook-id".into(), event.key().into()));
     }
-    let mut url = target.url.clone();
+    let mut uri = uri.clone();
     match &target.signing {
         Signing::StandardWebhooks(signers) => sign_standard(&mut signed, signers, now_ms)?,
         Signing::Provider => {
@@ -111,30 +157,38 @@ fn build_request(event: &OutboundEvent, target: &Http, config: &Config) -> anyho
             let source = source.context("the config no longer has this event's source, whose secret would sign it")?;
             source.verifier.sign_stored(&mut signed, event.id.as_deref(), now_ms)?;
             if let Some((_, query)) = signed.target.split_once('?') {
+                let mut url = target.url.clone();
                 url.set_query(Some(&target.url.query().map_or(query.to_owned(), |own| format!("{own}&{query}"))));
+                uri = uri_of(&url)?;
             }
         }
         Signing::None => {}
     }
 
-    let mut request = Request::new(signed.method.parse()?, url);
+    let mut request = Request::new(signed.body.into());
+    *request.method_mut() = signed.method.parse()?;
+    *request.uri_mut() = uri;
     let headers = request.headers_mut();
-    *headers = HeaderMap::with_capacity(signed.headers.len() + 12);
+    *headers = HeaderMap::with_capacity(signed.headers.len() + 14);
     // An empty value is a credential that was blanked.
     for (name, value) in signed.headers.into_iter().filter(|(_, value)| !value.is_empty()) {
         headers.append(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
     }
-    for (name, value) in metadata(event, &delivery) {
-        headers.insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
-    }
+    metadata::each_header(event, &delivery, |name, value| {
+        // Neither can fail, as the name is ours and the value is percent-encoded.
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            headers.insert(name, value);
+        }
+    });
     headers.extend(target.headers.clone());
-    *request.body_mut() = Some(signed.body.into());
+    headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(OUR_USER_AGENT));
+    headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
     Ok(request)
 }
 
 pub fn is_passed_on(name: &str, as_provider: bool) -> bool {
     // CGI and the frameworks that follow it read `_` as `-`.
-    let name = &*name.replace('_', "-");
+    let name = if name.contains('_') { &name.replace('_', "-") } else { name };
     !WITHHELD.contains(&name)
         && !WITHHELD_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         && (as_provider || !STANDARD_WEBHOOKS.contains(&name))
@@ -154,15 +208,18 @@ fn sign_standard(request: &mut OwnedRequest, signers: &[Verifier], now_ms: i64) 
 }
 
 /// The reply's body is never kept: it may quote the event, or the signature that the handler expected.
-async fn outcome_of(mut response: Response) -> Outcome {
-    let status = response.status();
-    let retry_after = retry_after(response.headers());
+async fn discard_body(body: &mut Incoming) {
     let mut read_bytes = 0;
     while read_bytes < MAX_REPLY_BYTES
-        && let Ok(Some(chunk)) = response.chunk().await
+        && let Some(Ok(frame)) = body.frame().await
     {
-        read_bytes += chunk.len();
+        read_bytes += frame.data_ref().map_or(0, Bytes::len);
     }
+}
+
+fn outcome_of(response: &Response<Incoming>) -> Outcome {
+    let status = response.status();
+    let retry_after = retry_after(response.headers());
     let failure = |kind, note: &str| Err(Failure { kind, error: format!("HTTP {status}{note}").into(), retry_after });
     match status.as_u16() {
         200..300 => Ok(()),

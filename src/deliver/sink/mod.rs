@@ -2,6 +2,7 @@
 
 mod http;
 pub(super) mod kafka;
+mod metadata;
 pub(super) mod nats;
 pub(super) mod postgres;
 pub(super) mod s3;
@@ -10,19 +11,13 @@ mod tls;
 pub use http::is_passed_on;
 
 use super::batch::{FailureKind, OutboundBatch, Outcome, SendResult};
-use super::outbound::OutboundEvent;
 use super::settings::Settings;
 use crate::config::Target;
-use crate::log::{Delivery, Manifest, View};
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use crate::log::{Manifest, View};
 use ring::digest::{SHA256, digest};
-use std::borrow::Cow;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Of an id, a type or a path in a header. Servers refuse long ones, and the body has the whole.
-const MAX_METADATA_BYTES: usize = 2048;
 const MAX_ERROR_CHARACTERS: usize = 400;
 
 /// Sends one destination's batches, under one version of its settings. A reload makes a new sink.
@@ -87,28 +82,4 @@ pub(super) fn describe(error: impl Into<anyhow::Error>) -> Arc<str> {
         }
     }
     String::from_iter(text.chars().take(MAX_ERROR_CHARACTERS)).into()
-}
-
-/// What hooklog knows of an event, as headers. A sender's text in them is percent-encoded where it is not plain ASCII.
-fn metadata(event: &OutboundEvent, delivery: &Delivery) -> impl Iterator<Item = (&'static str, String)> + use<> {
-    let mut time = String::with_capacity(32);
-    let _ = write!(time, "{:.6}", event.received_at);
-    let encode = |text: &str| Cow::from(utf8_percent_encode(text, CONTROLS)).into_owned();
-    let plain = |text: &str| Some(encode(text)).filter(|encoded| encoded.len() <= MAX_METADATA_BYTES);
-    let all = [
-        ("Hooklog-Offset", Some(event.offset().to_string())),
-        ("Hooklog-Epoch", Some(event.position.epoch.to_string())),
-        ("Hooklog-Received-At", Some(time)),
-        ("Hooklog-Source", plain(delivery.source)),
-        ("Hooklog-Provider", plain(delivery.provider)),
-        // Without a body, the query is the event.
-        ("Hooklog-Path", if delivery.body.is_empty() { Some(encode(delivery.target)) } else { plain(delivery.target) }),
-        ("Hooklog-Id", event.id.as_deref().and_then(plain)),
-        ("Hooklog-Type", event.kind.as_deref().and_then(plain)),
-        ("Hooklog-Ordering-Key", event.ordering_key.as_deref().and_then(plain)),
-        ("Hooklog-Repeat-Of", event.entry.repeat_of.map(|offset| offset.to_string())),
-        ("Hooklog-Imported", delivery.is_imported().then(|| "true".into())),
-        ("Hooklog-Signed-Key", event.signed_key()),
-    ];
-    all.into_iter().filter_map(|(name, value)| Some((name, value?)))
 }

@@ -4,7 +4,7 @@
 //! same until the batch is delivered. So an attempt after a crash or a lost reply overwrites what the last one wrote,
 //! and no event is in two objects.
 
-use super::{http, in_time, node_name};
+use super::{http, in_time, node_name, tls};
 use crate::config::{Destination, S3, S3Login};
 use crate::deliver::batch::{OutboundBatch, SendResult};
 use crate::deliver::check::Finding;
@@ -83,7 +83,7 @@ async fn open(target: &S3, destination: &Destination) -> anyhow::Result<AmazonS3
     let retry = RetryConfig { max_retries: QUICK_RETRIES, retry_timeout: destination.timeout, ..Default::default() };
     let mut builder = AmazonS3Builder::from_env()
         .with_bucket_name(&target.bucket)
-        .with_http_connector(Connector(http::client(destination, uses_tls)?))
+        .with_http_connector(Connector(client(destination, uses_tls)?))
         .with_retry(retry);
     if let Some(endpoint) = &target.endpoint {
         builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint.as_str());
@@ -130,4 +130,16 @@ pub(in crate::deliver) async fn inspect(target: &S3, destination: &Destination) 
     // Without the right to abort it, an upload with no parts stays behind. That costs nothing.
     _ = upload.abort().await;
     Ok(vec![Finding::Fine(format!("connected; objects can be written to {}", destination.target.address()))])
+}
+
+fn client(destination: &Destination, uses_tls: bool) -> anyhow::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls::client_config(&destination.tls, uses_tls)?)
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(http::OUR_USER_AGENT)
+        .timeout(destination.timeout)
+        .connect_timeout(http::connect_timeout(destination))
+        .pool_idle_timeout(http::IDLE_TIMEOUT);
+    Ok(builder.build()?)
 }

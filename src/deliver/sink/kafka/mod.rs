@@ -162,13 +162,15 @@ async fn supervise(producer: &Producer, deadline: Instant) {
 fn enqueue(producer: &Producer, event: &OutboundEvent, topic: &str) -> Result<DeliveryFuture, KafkaError> {
     let delivery = event.delivery();
     let key = event.key();
-    let mut headers = OwnedHeaders::new_with_capacity(16).insert(Header { key: "Hooklog-Key", value: Some(&key) });
-    for (name, value) in metadata(event, &delivery).chain([("Hooklog-Headers", headers_json(&delivery))]) {
-        headers = headers.insert(Header { key: name, value: Some(&value) });
-    }
+    // Each insertion takes the headers and gives them back.
+    let mut headers = Some(OwnedHeaders::new_with_capacity(16));
+    let mut add = |key, value: &str| headers = headers.take().map(|all| all.insert(Header { key, value: Some(value) }));
+    add("Hooklog-Key", &key);
+    metadata::each_header(event, &delivery, &mut add);
+    add("Hooklog-Headers", &headers_json(&delivery));
     // An event's copies share a partition either way, so that one consumer sees them all.
     let record = FutureRecord::to(topic).key(event.ordering_key.as_ref().unwrap_or(&key));
-    producer.client().send_result(record.payload(delivery.body).headers(headers)).map_err(|(error, _)| error)
+    producer.client().send_result(FutureRecord { headers, ..record.payload(delivery.body) }).map_err(|(error, _)| error)
 }
 
 async fn acknowledgement(queued: Result<DeliveryFuture, KafkaError>) -> Result<(), KafkaError> {

@@ -132,9 +132,9 @@ fn headers(event: &OutboundEvent, delivery: &Delivery) -> HeaderMap {
     let escape = |text: String, escaped| if text.contains('N') { text.replace("Nats-", escaped) } else { text };
     let mut headers = HeaderMap::new();
     headers.insert(NATS_MESSAGE_ID, event.key());
-    for (name, value) in metadata(event, delivery) {
-        headers.insert(HeaderName::from_static(name), escape(value, "%4Eats-"));
-    }
+    metadata::each_header(event, delivery, |name, value| {
+        headers.insert(HeaderName::from_static(name), escape(value.into(), "%4Eats-"));
+    });
     headers.insert(HeaderName::from_static("Hooklog-Headers"), escape(headers_json(delivery), "\\u004Eats-"));
     headers
 }
