@@ -18,13 +18,18 @@ use super::strict_json::Row;
 use super::template::{Inputs, Message, Part};
 use super::timestamp::{TimeUnit, TimestampPlace};
 use crate::http::Request;
+use std::sync::Arc;
+
+/// Each further spelling of a signed URL has the signed bytes hashed anew. Only as many are tried as fit into this much
+/// hashing, and always the first.
+const MAX_RESPELLED_BYTES: usize = 128 << 10;
 
 /// One variant, tried on one request. Each way of verifying returns the index of the secret that matched.
 pub struct Attempt<'a> {
     pub variant: &'a Variant,
     pub prepared: &'a Prepared,
-    /// The fetched key that the request names.
-    pub fetched: Option<&'a TimedKey>,
+    /// The fetched keys that may have signed the request.
+    pub fetched: &'a [Arc<TimedKey>],
     pub decryption_keys: &'a [TimedKey],
     pub options: &'a Options,
     pub now_ms: i64,
@@ -96,6 +101,9 @@ impl Attempt<'_> {
     ) -> Result<usize, Failure> {
         let variant = self.variant;
         let sent_ms = self.sent_ms(timestamp)?;
+        // This comes first, or each of Twilio's forms would be tried as JSON under every spelling of its URL.
+        let sent_digest = variant.body_digest.as_ref().map(|place| place.get(request).ok_or(Failure::Mismatch));
+        let sent_digest = sent_digest.transpose()?;
         let inputs = Inputs { request, fields, timestamp, options: self.options };
         let mut matched = None;
         for template in variant.templates() {
@@ -106,15 +114,15 @@ impl Attempt<'_> {
         }
         if matched.is_none() && variant.signed.parts.contains(&Part::RequestUrl) {
             let spellings = url_spellings(self.options.signed_url.as_deref().unwrap_or_default(), request);
-            matched = spellings.iter().find_map(|url| {
+            let signed_bytes: usize = message.signed_bytes(request.body).chunks.map(<[u8]>::len).iter().sum();
+            matched = spellings.iter().take((MAX_RESPELLED_BYTES / signed_bytes.max(1)).max(1)).find_map(|url| {
                 message.respell_url(url);
                 self.matching_secret(request, signatures, message)
             });
         }
         let secret = matched.ok_or(Failure::Mismatch)?;
-        if let Some(place) = &variant.body_digest {
-            let digest = hex::encode(sha256(&[request.body]));
-            place.get(request).filter(|sent| sent.eq_ignore_ascii_case(digest.as_bytes())).ok_or(Failure::Mismatch)?;
+        if sent_digest.is_some_and(|sent| !sent.eq_ignore_ascii_case(hex::encode(sha256(&[request.body])).as_bytes())) {
+            return Err(Failure::Mismatch);
         }
         if self.is_ambiguous(request) {
             return Err(Failure::Ambiguous);
@@ -190,14 +198,12 @@ impl Attempt<'_> {
             .find_map(|(secret, key)| Some((secret, encryption.open(key, request, tag)?)))
             .ok_or(Failure::Mismatch)?;
         self.variant.require.check(&Request { body: &plain, ..*request }, self.options)?;
-        // The plain text is what is the same in a replay.
-        found.message.text.extend(sha256(&[&plain]));
         found.rewritten_body = Some(plain);
         Ok(secret)
     }
 
     fn keys(&self) -> impl Iterator<Item = &TimedKey> {
-        self.prepared.live_keys(self.now_ms).chain(self.fetched)
+        self.prepared.live_keys(self.now_ms).chain(self.fetched.iter().map(Arc::as_ref))
     }
 
     fn sent_ms(&self, timestamp: &[u8]) -> Result<i64, Failure> {

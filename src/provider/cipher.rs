@@ -31,8 +31,7 @@ impl Encryption {
     pub fn open(&self, key: &LessSafeKey, request: &Request, tag: &[u8]) -> Option<Vec<u8>> {
         let nonce = self.nonce_encoding.decoded(&self.nonce.get(request)?)?;
         let nonce = Nonce::try_assume_unique_for_key(&nonce).ok()?;
-        let mut bytes = self.ciphertext_of(request.body)?;
-        bytes.extend_from_slice(tag);
+        let mut bytes = self.sealed_bytes(request.body, tag)?;
         let length = key.open_in_place(nonce, Aad::from(self.associated_data(request)), &mut bytes).ok()?.len();
         bytes.truncate(length);
         Some(bytes)
@@ -87,11 +86,23 @@ impl Encryption {
         Some(())
     }
 
-    fn ciphertext_of(&self, body: &[u8]) -> Option<Vec<u8>> {
-        match &self.ciphertext {
-            Some(pointer) => self.encoding.decoded(&json::json_value(body, pointer)?),
-            None => self.encoding.decoded(body.trim_ascii()),
+    /// The decoded ciphertext, followed by the tag.
+    fn sealed_bytes(&self, body: &[u8], tag: &[u8]) -> Option<Vec<u8>> {
+        let text = match &self.ciphertext {
+            Some(pointer) => json::json_value(body, pointer)?,
+            None => body.trim_ascii().into(),
+        };
+        let mut bytes = Vec::new();
+        if matches!(self.encoding, Encoding::Hex | Encoding::HexUpper) {
+            // `hex` reads a digit at a time, which for a whole body costs more than all the rest of the event.
+            bytes.reserve_exact(text.len() / 2 + tag.len());
+            bytes.resize(text.len() / 2, 0);
+            const_hex::decode_to_slice(&text, &mut bytes).ok()?;
+        } else {
+            self.encoding.decode(&text, &mut bytes)?;
         }
+        bytes.extend_from_slice(tag);
+        Some(bytes)
     }
 
     fn associated_data(&self, request: &Request) -> Vec<u8> {

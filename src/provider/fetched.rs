@@ -21,6 +21,8 @@ const PAYPAL_PATH: &str = "/v1/notifications/certs/";
 const MAX_NAME_BYTES: usize = 128;
 /// Of certificates, and of the keys in one set.
 const MAX_KEYS: usize = 32;
+/// A token that names no key is tried with the first of a set, which bounds what a forgery costs.
+const MAX_TRIED_KEYS: usize = 4;
 /// So that a key which its provider withdraws stops counting.
 const CERTIFICATE_SECONDS: i64 = 24 * 60 * 60;
 const KEY_SET_SECONDS: i64 = 60 * 60;
@@ -58,16 +60,19 @@ impl FetchedKeys {
         }
     }
 
-    /// The key that a request names, or else what to do with the request.
-    pub fn key_for(&self, variant: &Variant, request: &Request, now_ms: i64) -> Result<Arc<TimedKey>, Outcome> {
+    /// The keys that may have signed a request, or else what to do with the request.
+    pub fn keys_for(&self, variant: &Variant, request: &Request, now_ms: i64) -> Result<Vec<Arc<TimedKey>>, Outcome> {
         let (url, kid) = wanted_key(variant, request).map_err(Outcome::Rejected)?;
         let downloads = self.0.read();
         let Some(download) = downloads.iter().find(|download| download.url == url) else {
             return Err(Outcome::NeedsCertificate(url));
         };
         let is_fresh = now_ms / 1000 - download.at_seconds < MIN_KEY_SET_AGE_SECONDS;
-        match download.keys.iter().find(|(name, _)| kid.is_none() || *name == kid) {
-            Some((_, key)) if key.is_live(now_ms) => Ok(key.clone()),
+        let named = download.keys.iter().filter(|(name, _)| kid.is_none() || *name == kid);
+        let keys = Vec::from_iter(named.take(MAX_TRIED_KEYS).map(|(_, key)| key.clone()));
+        // The keys of one download expire together.
+        match keys.first() {
+            Some(key) if key.is_live(now_ms) => Ok(keys),
             None if is_fresh => Err(Outcome::Rejected(Reason::SignatureMismatch)),
             _ => Err(Outcome::NeedsCertificate(url)),
         }

@@ -3,6 +3,9 @@
 use crate::http::Request;
 use std::borrow::Cow;
 
+/// A decoded name and value.
+type Field<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
+
 /// No more are searched or sorted, so that a form of tiny fields costs no more than any other.
 const MAX_FIELDS: usize = 4096;
 
@@ -15,8 +18,7 @@ pub fn is_form(request: &Request) -> bool {
 /// The first value of a field. No other value is decoded.
 pub fn form_value<'a>(form: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
     let pair = pairs(form).take(MAX_FIELDS).find(|pair| is_named(pair, name))?;
-    let encoded = pair.get(memchr::memchr(b'=', pair).unwrap_or(pair.len()) + 1..).unwrap_or_default();
-    Some(decode(encoded))
+    Some(decode(split(pair).1))
 }
 
 pub fn is_repeated(form: &[u8], name: &str) -> bool {
@@ -31,10 +33,14 @@ pub fn with_form_value(form: &[u8], name: &str, value: &str) -> Vec<u8> {
 }
 
 /// Every field, decoded and sorted by name and then by value. `None` if there are too many.
-pub fn sorted_fields(form: &[u8]) -> Option<Vec<(Cow<'_, str>, Cow<'_, str>)>> {
-    let mut fields = Vec::from_iter(form_urlencoded::parse(form).take(MAX_FIELDS + 1));
+pub fn sorted_fields(form: &[u8]) -> Option<Vec<Field<'_>>> {
+    let encoded = pairs(form).filter(|pair| !pair.is_empty()).take(MAX_FIELDS + 1).map(split);
+    let mut fields = Vec::from_iter(encoded.map(|(name, value)| (decode(name), decode(value))));
+    if fields.len() > MAX_FIELDS {
+        return None;
+    }
     fields.sort_unstable();
-    (fields.len() <= MAX_FIELDS).then_some(fields)
+    Some(fields)
 }
 
 fn pairs(form: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -44,10 +50,18 @@ fn pairs(form: &[u8]) -> impl Iterator<Item = &[u8]> {
         .map(move |end| &form[std::mem::replace(&mut start, end + 1)..end])
 }
 
+fn split(pair: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memchr(b'=', pair).map_or((pair, &[]), |at| (&pair[..at], &pair[at + 1..]))
+}
+
 fn is_named(pair: &[u8], name: &str) -> bool {
+    // A letter or a digit stands for itself, so the first one rules out most fields with no decoding.
+    if pair.first().is_some_and(|first| first.is_ascii_alphanumeric() && name.as_bytes().first() != Some(first)) {
+        return false;
+    }
     // Percent-encoding makes a name at most three times as long.
     let head = &pair[..pair.len().min(3 * name.len() + 1)];
-    let key = &head[..memchr::memchr(b'=', head).unwrap_or(head.len())];
+    let (key, _) = split(head);
     key.len() >= name.len() && *decode(key) == *name.as_bytes()
 }
 
@@ -82,7 +96,7 @@ fn decode(encoded: &[u8]) -> Cow<'_, [u8]> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_value_is_the_one_that_a_full_parser_finds() {
+    fn values_are_those_that_a_full_parser_finds() {
         let mut random = fastrand::Rng::with_seed(1);
         let pieces = ["a", "a", "b", "=", "=", "&", "%", "%61", "%2", "+", "%FF", "%C3%A9", "%26"];
         for _ in 0..20_000 {
@@ -90,6 +104,11 @@ mod tests {
             let expected = form_urlencoded::parse(form.as_bytes()).find(|(name, _)| name == "a");
             let found = super::form_value(form.as_bytes(), "a");
             assert_eq!(found.as_deref(), expected.as_ref().map(|(_, value)| value.as_bytes()), "{form}");
+
+            let mut expected = Vec::from_iter(form_urlencoded::parse(form.as_bytes()));
+            expected.sort();
+            let expected = expected.iter().map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into()));
+            assert_eq!(super::sorted_fields(form.as_bytes()), Some(expected.collect()), "{form}");
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::digest::{push_content_id, sha256};
 use super::identity::{FieldValues, FormerRule, Identity, hash_except};
 use super::json;
+use super::key::Algorithm;
 use super::options::Options;
 use super::place::Place;
 use super::scheme::{MAX_PARTLY_SIGNED_BYTES, Variant};
@@ -188,7 +189,11 @@ impl Found {
             let is_indexed = !variant.signs_identity(identity) || was == Some(FormerRule::Signed);
             // The items of a batch that share one signature are not repeats of each other.
             if index == 0 && event.signed_digest.is_none() && (is_indexed || *identity == Identity::Signed) {
-                event.signed_digest = Some(sha256(&message.signed_bytes(request.body).chunks));
+                event.signed_digest = Some(match variant.algorithm {
+                    // The plain text is what is the same in a replay. Stored events have the hash of its hash.
+                    Algorithm::Aes256Gcm => sha256(&[&sha256(&[body])]),
+                    _ => sha256(&message.signed_bytes(request.body).chunks),
+                });
             }
             event.identify(variant, identity, &item, ids);
             event.signed_digest = event.signed_digest.filter(|_| is_indexed);

@@ -15,29 +15,39 @@ const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'(')
     .remove(b')');
 
-/// The configured URL with the request's query. A fragment never leaves the sender, which does not sign it either.
-pub fn request_url(signed_url: &str, request: &Request) -> String {
-    let url = signed_url.split_once('#').map_or(signed_url, |(url, _)| url);
-    let base = url.split_once('?').map_or(url, |(base, _)| base);
-    request.query().map_or_else(|| url.to_owned(), |query| format!("{base}?{query}"))
+/// `{request_url}` as it is usually signed, which is without a login. It is in pieces, so that nothing is allocated.
+pub fn usual_url<'a>(signed_url: &'a str, request: &Request<'a>) -> [&'a str; 6] {
+    let [url, mark, query] = request_url(signed_url, request);
+    let Some((scheme, authority, target)) = split_url(url) else { return [url, "", "", "", mark, query] };
+    [scheme, "://", authority.rsplit_once('@').map_or(authority, |(_, host)| host), target, mark, query]
 }
 
-/// The spellings of `{request_url}` that Twilio's libraries accept, less the usual one: with or without the login and
-/// the port, as a URL parser writes it, and with the query encoded anew.
+/// The configured URL with the request's query. A fragment never leaves the sender, which does not sign it either.
+fn request_url<'a>(signed_url: &'a str, request: &Request<'a>) -> [&'a str; 3] {
+    let url = signed_url.split_once('#').map_or(signed_url, |(url, _)| url);
+    let base = url.split_once('?').map_or(url, |(base, _)| base);
+    request.query().map_or([url, "", ""], |query| [base, "?", query])
+}
+
+/// The spellings of `{request_url}` that Twilio's libraries accept, less the usual one: with or without the port and
+/// the login, as a URL parser writes it, and with the query encoded anew. The one with the other port is first.
 pub fn url_spellings(signed_url: &str, request: &Request) -> Vec<String> {
-    let configured = request_url(signed_url, request);
-    let mut spellings = vec![without_login(&configured), configured];
+    let usual = usual_url(signed_url, request).concat();
+    let mut spellings = vec![usual.clone(), other_port(&usual)];
     let respellings: [fn(&str) -> Option<String>; 3] =
         [|url| url::Url::parse(url).ok().map(String::from), with_query_encoded_anew, |url| Some(other_port(url))];
+    let mut candidates = vec![usual, request_url(signed_url, request).concat()];
     for respell in respellings {
-        let more = Vec::from_iter(spellings.iter().filter_map(|url| respell(url)));
-        spellings.extend(more);
+        candidates.dedup();
+        let more = Vec::from_iter(candidates.iter().filter_map(|url| respell(url)));
+        candidates.extend(more);
     }
-    let usual = spellings.remove(0);
-    spellings.retain(|url| *url != usual);
-    spellings.sort_unstable();
-    spellings.dedup();
-    spellings
+    for url in candidates {
+        if !spellings.contains(&url) {
+            spellings.push(url);
+        }
+    }
+    spellings.split_off(1)
 }
 
 pub fn path_of(url: &str) -> Option<&str> {
@@ -49,11 +59,6 @@ fn split_url(url: &str) -> Option<(&str, &str, &str)> {
     let (scheme, rest) = url.split_once("://")?;
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     Some((scheme, authority, target))
-}
-
-pub fn without_login(url: &str) -> String {
-    let Some((scheme, authority, target)) = split_url(url) else { return url.to_owned() };
-    format!("{scheme}://{}{target}", authority.rsplit_once('@').map_or(authority, |(_, host)| host))
 }
 
 fn with_query_encoded_anew(url: &str) -> Option<String> {

@@ -7,7 +7,7 @@ use super::key::SignedBytes;
 use super::options::{Options, setting_named};
 use super::outcome::Failure;
 use super::place::Place;
-use super::signed_url::{path_of, request_url, without_login};
+use super::signed_url::{path_of, usual_url};
 use super::strict_json::Row;
 use crate::http::Request;
 use std::borrow::Cow;
@@ -137,9 +137,9 @@ impl Part {
             }
             Self::Url => text.extend_from_slice(signed_url.as_bytes()),
             Self::RequestUrl => {
-                let url = without_login(&request_url(signed_url, request));
-                message.url = (text.len(), url.len());
-                text.extend_from_slice(url.as_bytes());
+                let start = text.len();
+                usual_url(signed_url, request).iter().for_each(|piece| text.extend_from_slice(piece.as_bytes()));
+                message.url = (start, text.len() - start);
             }
             Self::Path => text.extend_from_slice(path_of(signed_url).unwrap_or(request.path()).as_bytes()),
             Self::Crc32 => text.extend_from_slice(itoa::Buffer::new().format(crc32fast::hash(request.body)).as_bytes()),
@@ -147,8 +147,8 @@ impl Part {
                 let mut fields = sorted_fields(request.body).ok_or(Failure::TooLarge)?;
                 fields.dedup();
                 for (name, value) in &fields {
-                    text.extend_from_slice(name.as_bytes());
-                    text.extend_from_slice(value.as_bytes());
+                    text.extend_from_slice(name);
+                    text.extend_from_slice(value);
                 }
             }
             Self::SortedPairs => {
@@ -157,11 +157,12 @@ impl Part {
                 if fields.windows(2).any(|pair| pair[0].0 == pair[1].0) {
                     return Err(Failure::Ambiguous);
                 }
-                let signed = fields.iter().filter(|(name, _)| !matches!(&**name, "sign" | "sign_type"));
+                let signed = fields.iter().filter(|(name, _)| !matches!(&**name, b"sign" | b"sign_type"));
                 for (index, (name, value)) in signed.enumerate() {
-                    for piece in [if index == 0 { "" } else { "&" }, name, "=", value] {
-                        text.extend_from_slice(piece.as_bytes());
-                    }
+                    text.extend((index > 0).then_some(b'&'));
+                    text.extend_from_slice(name);
+                    text.push(b'=');
+                    text.extend_from_slice(value);
                 }
             }
             Self::Optional(parts) => {

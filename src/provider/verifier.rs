@@ -155,9 +155,9 @@ impl Verifier {
             let keys = self.keyring.variants().flat_map(|(_, prepared)| prepared.live_keys(now_ms));
             return self.answer(handshake, request, keys.min_by_key(|timed| timed.secret).map(|timed| &timed.key));
         }
-        let fetched = self.fetched.as_ref().map(|keys| keys.key_for(self.keyring.scheme.common(), request, now_ms));
+        let fetched = self.fetched.as_ref().map(|keys| keys.keys_for(self.keyring.scheme.common(), request, now_ms));
         let fetched = match fetched.transpose() {
-            Ok(key) => key,
+            Ok(keys) => keys.unwrap_or_default(),
             Err(outcome) => return outcome,
         };
         let mut furthest = Reason::SignatureMissing;
@@ -165,7 +165,7 @@ impl Verifier {
             let attempt = Attempt {
                 variant,
                 prepared,
-                fetched: fetched.as_deref(),
+                fetched: &fetched,
                 decryption_keys: &self.keyring.decryption_keys,
                 options: self.options(),
                 now_ms,
@@ -239,9 +239,10 @@ impl Verifier {
         self.fetched.is_some()
     }
 
-    /// Whether this URL has served keys before, however long ago.
-    pub fn has_fetched(&self, url: &str) -> bool {
-        self.fetched.as_ref().is_some_and(|keys| keys.has(url))
+    /// Whether no sender can have made this URL up: it is in the config, or has served keys before.
+    pub fn is_known_key_url(&self, url: &str) -> bool {
+        self.keyring.scheme.common().jwks_url.as_deref() == Some(url)
+            || self.fetched.as_ref().is_some_and(|keys| keys.has(url))
     }
 
     /// Remembers what was fetched, over verified HTTPS, from the URL in a `NeedsCertificate`.

@@ -14,11 +14,15 @@ use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use reqwest::{Client, Proxy, redirect};
 use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
 
-const MAX_FETCHES: usize = 8;
+/// Past this many fetches, only a sender that has none under way may start one at a new URL. So one sender's made-up
+/// names cannot keep out the certificate that another sender names.
+const SHARED_FETCHES: usize = 8;
+const MAX_FETCHES: usize = 32;
 const MAX_WAITING_BYTES: usize = 16 << 20;
 const MAX_CERTIFICATE_BYTES: usize = 64 << 10;
 /// Within the default `commit_timeout`, which is the deadline of every held reply.
@@ -47,9 +51,30 @@ type Queue = Vec<(Arc<Mailbox>, Waiting)>;
 
 #[derive(Default)]
 struct State {
-    /// `None` during the pause after a failure.
-    fetches: HashMap<Wanted, Option<Queue>>,
+    fetches: HashMap<Wanted, Fetch>,
     waiting_bytes: usize,
+}
+
+struct Fetch {
+    /// The network of the sender whose delivery began it.
+    network: IpAddr,
+    /// `None` during the pause after a failure.
+    queue: Option<Queue>,
+}
+
+impl State {
+    fn has_room_for(&self, network: IpAddr) -> bool {
+        let has_one = self.fetches.values().any(|fetch| fetch.network == network);
+        self.fetches.len() < if has_one { SHARED_FETCHES } else { MAX_FETCHES }
+    }
+}
+
+/// One IPv6 host usually has a whole /64 to choose its addresses from.
+fn network_of(sender: IpAddr) -> IpAddr {
+    match sender.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
 }
 
 impl Fetcher {
@@ -61,18 +86,20 @@ impl Fetcher {
     /// Whether the delivery may wait. If so, it comes back to `shard` when the fetch has ended, well or badly.
     pub fn hold(self: &Arc<Self>, source: &Arc<Source>, url: String, shard: &Arc<Mailbox>, waiting: Waiting) -> bool {
         let (state, bytes) = (&mut *self.state.lock(), waiting.ticket.held_bytes as usize);
-        // Made-up names must not keep out the daily renewal of a real one.
-        let is_renewal = source.verifier.has_fetched(&url);
+        // Made-up names must keep out neither a key set nor the daily renewal of a real certificate.
+        let is_known = source.verifier.is_known_key_url(&url);
+        let network = network_of(waiting.arrival.peer);
         let wanted = (source.name.clone(), url);
         let is_new = !state.fetches.contains_key(&wanted);
-        let max_bytes = if is_renewal { MAX_WAITING_BYTES } else { MAX_WAITING_BYTES / 2 };
-        if state.waiting_bytes + bytes > max_bytes || (is_new && !is_renewal && state.fetches.len() >= MAX_FETCHES) {
+        let max_bytes = if is_known { MAX_WAITING_BYTES } else { MAX_WAITING_BYTES / 2 };
+        if state.waiting_bytes + bytes > max_bytes || (is_new && !is_known && !state.has_room_for(network)) {
             return false;
         }
         if is_new {
             self.control_plane.spawn(self.clone().fetch(source.clone(), wanted.clone()));
         }
-        let Some(queue) = state.fetches.entry(wanted).or_insert(Some(Vec::new())) else { return false };
+        let fetch = state.fetches.entry(wanted).or_insert(Fetch { network, queue: Some(Vec::new()) });
+        let Some(queue) = &mut fetch.queue else { return false };
         queue.push((shard.clone(), waiting));
         state.waiting_bytes += bytes;
         true
@@ -93,7 +120,7 @@ impl Fetcher {
 
     fn release(&self, wanted: &Wanted) {
         let mut state = self.state.lock();
-        for (shard, waiting) in state.fetches.get_mut(wanted).and_then(Option::take).unwrap_or_default() {
+        for (shard, waiting) in state.fetches.get_mut(wanted).and_then(|fetch| fetch.queue.take()).unwrap_or_default() {
             state.waiting_bytes -= waiting.ticket.held_bytes as usize;
             shard.post(Mail::Resume(waiting.into()));
         }

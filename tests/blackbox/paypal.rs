@@ -172,6 +172,29 @@ fn a_held_reply_has_a_deadline_and_few_fetches_run_at_once() {
 }
 
 #[test]
+fn one_senders_made_up_certificates_keep_out_neither_another_sender_nor_a_key_set() {
+    let paypal = StandIn::start();
+    let server = paypal.server(&format!(
+        "[sources.play]\nprovider = 'google-play'\naudience = 'a'\nservice_account = 's'\n\
+         certificate_proxy = 'http://{}'\n[proxy]\nforwarded_for_from = '127.0.0.1'",
+        paypal.address
+    ));
+    let from = |sender: &str, request: Request| request.header("X-Forwarded-For", sender).bytes();
+    let naming = |name: &str| delivery("WH-1", &format!("{CERTS}/{name}"));
+    let made_up = |number| from(&format!("2001:db8::{number}"), naming(&format!("MADE-UP-{number}")));
+    let token = format!("Bearer {}.e30.AA", BASE64_STANDARD.encode(r#"{"alg":"RS256"}"#));
+    let mut sent = Vec::from_iter((1..=40).map(made_up));
+    sent.push(from("2001:db8::1", Request::post("/hooks/play", "{}").header("Authorization", token)));
+    sent.push(from("192.0.2.7", naming("CERT-1")));
+
+    let mut connection = server.connect();
+    connection.write(sent.concat());
+    let statuses = Vec::from_iter(sent.iter().map(|_| connection.receive().status));
+    assert_eq!(statuses, [vec![503; 41], vec![200]].concat());
+    assert!(paypal.asked.lock().iter().any(|line| line.starts_with("CONNECT www.googleapis.com")));
+}
+
+#[test]
 fn a_pinned_certificate_needs_no_fetch_and_a_retry_may_keep_its_first_time() {
     let paypal = StandIn::start();
     let server = paypal.server(&format!("secrets = ['''{CERTIFICATE}''']"));

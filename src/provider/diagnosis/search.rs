@@ -44,7 +44,7 @@ pub struct Search<'a> {
     case: &'a Case<'a>,
     /// One for each of the source's variants, so never empty.
     own: Rc<[Start]>,
-    fetched: Option<Arc<TimedKey>>,
+    fetched: Vec<Arc<TimedKey>>,
     scratch: Found,
     max_causes: usize,
     max_rewritten_bytes: usize,
@@ -63,7 +63,8 @@ impl<'a> Search<'a> {
         let max_rewritten_bytes = if effort == Effort::Full { usize::MAX } else { MAX_REWRITTEN_BYTES };
         let known = verifier.fetched.as_ref();
         let fetched =
-            known.and_then(|known| known.key_for(verifier.keyring.scheme.common(), &case.request, case.now_ms).ok());
+            known.and_then(|known| known.keys_for(verifier.keyring.scheme.common(), &case.request, case.now_ms).ok());
+        let fetched = fetched.unwrap_or_default();
         let (own, scratch, is_cut_short) = Default::default();
         let mut search = Self { case, own, fetched, scratch, max_causes, max_rewritten_bytes, work_left, is_cut_short };
         let (secrets, options) = (Rc::from(&verifier.keyring.secrets[..]), Rc::new(verifier.keyring.options.clone()));
@@ -208,14 +209,14 @@ impl<'a> Search<'a> {
 
     fn attempt(&mut self, trial: &Trial) -> Result<usize, Reason> {
         let Trial { variant, keys, options, body, .. } = trial;
-        let (fetched, now_ms) = (self.fetched.as_deref(), self.case.now_ms);
+        let (fetched, now_ms) = (&self.fetched[..], self.case.now_ms);
         let decryption_keys = &self.case.verifier.keyring.decryption_keys;
         let attempt =
             Attempt { variant, prepared: keys, fetched, decryption_keys, options, now_ms, checks_time: false };
         let result = attempt.verify(&Request { body, ..self.case.request }, &mut self.scratch);
         let result = result.map_err(|failure| failure.reason());
 
-        let checks = (keys.live_keys(now_ms).count() + usize::from(fetched.is_some())) * variant.templates().count();
+        let checks = (keys.live_keys(now_ms).count() + fetched.len()) * variant.templates().count();
         let signatures = self.scratch.signatures.iter().len().max(1);
         self.spend(TRIAL_WORK + if keys.parses_body { body.len() * PARSING_WORK_PER_BYTE } else { 0 });
         self.spend(match result {

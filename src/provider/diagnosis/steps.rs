@@ -227,11 +227,11 @@ impl Case<'_> {
             .verifier
             .fetched
             .as_ref()
-            .and_then(|keys| keys.key_for(keyring.scheme.common(), &self.request, self.now_ms).ok());
+            .and_then(|keys| keys.keys_for(keyring.scheme.common(), &self.request, self.now_ms).ok());
         let attempt = Attempt {
             variant: &closest.variant,
             prepared: &closest.keys,
-            fetched: fetched.as_deref(),
+            fetched: fetched.as_deref().unwrap_or_default(),
             decryption_keys: &keyring.decryption_keys,
             options: &keyring.options,
             now_ms: self.now_ms,

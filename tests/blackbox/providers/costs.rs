@@ -59,3 +59,14 @@ fn a_form_of_more_fields_than_the_limit_is_not_sorted() {
     let statuses = [4096, 4097].map(|count| server.send(&twilio(SHA1, "/hooks/twilio", url, &fields[..count])).status);
     assert_eq!(statuses, [200, 401]);
 }
+
+#[test]
+fn a_large_form_is_hashed_for_two_spellings_of_its_url_alone() {
+    let server = Server::start(&preset_with("twilio", KEY, "signed_url = 'https://example.com/in'"));
+    let statuses = |bytes: usize| {
+        ["https://example.com/in?a=b+c", "https://example.com:443/in?a=b+c", "https://example.com/in?a=b%20c"]
+            .map(|url| server.send(&twilio(SHA1, "/hooks/twilio?a=b+c", url, &[("Body", &"x".repeat(bytes))])).status)
+    };
+    assert_eq!(statuses(20_000), [200, 200, 200]);
+    assert_eq!(statuses(500_000), [200, 200, 401]);
+}

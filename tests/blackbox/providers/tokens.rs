@@ -84,6 +84,22 @@ fn a_key_set_is_fetched_once_from_its_fixed_url_whatever_a_token_names() {
 }
 
 #[test]
+fn a_token_that_names_no_key_is_tried_with_the_first_four_of_the_set() {
+    fn after_other_keys<const OTHERS: usize>(path: &str) -> (&'static str, String) {
+        let own = serde_json::from_str::<Value>(&google(path).1).unwrap()["keys"][1].take();
+        let other = with(own.clone(), &[("/kid", json!("k2")), ("/e", json!("AQAD"))]);
+        ("200 OK", json!({"keys": ([vec![other; OTHERS], vec![own]].concat())}).to_string())
+    }
+    let unnamed = jws(json!({"alg": "RS256"}), &google_claims().to_string(), |text| rsa(&RSA_PKCS1_SHA256, text));
+    let sent = [push("1", &unnamed), push("2", &rs256("k1", &google_claims()))];
+    let [fourth, fifth] = [after_other_keys::<3>, after_other_keys::<4>].map(|key_set| {
+        verdicts(&StandIn::start_as("www.googleapis.com", key_set).server_for(&google_source(), ""), &sent)
+    });
+    assert_eq!(fourth, ["accepted", "accepted"]);
+    assert_eq!(fifth, ["401 signature_mismatch", "accepted"]);
+}
+
+#[test]
 fn a_gzipped_forgery_that_waited_for_the_key_set_is_kept_at_its_size_on_the_wire() {
     let host = StandIn::start_as("www.googleapis.com", google);
     let server = host.server_for(&google_source(), "");
