@@ -56,7 +56,7 @@ fn each_accepts_an_event_drops_its_retry_refuses_a_forgery_and_replies_as_requir
             "antom" => [r#"{"result":{"resultCode":"SUCCESS","resultStatus":"S","resultMessage":"success"}}"#; 2],
             "discord" | "wechat-pay" => [""; 2],
             "twilio" => ["<Response/>"; 2],
-            "revolut" | "woocommerce" => [r#"{"status":"accepted"}"#; 2],
+            "dlocal" | "revolut" | "woocommerce" => [r#"{"status":"accepted"}"#; 2],
             _ => [r#"{"status":"accepted"}"#, r#"{"status":"duplicate"}"#],
         };
         for reply in replies {
@@ -67,7 +67,11 @@ fn each_accepts_an_event_drops_its_retry_refuses_a_forgery_and_replies_as_requir
     }
     let events = server.events();
     for name in preset_names() {
-        assert_eq!(count_from(&events, name), 1 + usize::from(matches!(name, "revolut" | "woocommerce")), "{name}");
+        assert_eq!(
+            count_from(&events, name),
+            1 + usize::from(matches!(name, "dlocal" | "revolut" | "woocommerce")),
+            "{name}"
+        );
     }
     assert!(events.iter().all(|event| event["type"].is_string() && event["provider"] == event["source"]));
 }
@@ -94,10 +98,14 @@ const TRAPS: &[(&str, &str, &str)] = &[
     ("paddle", r#"{"event_id":"evt_$E","notification_id":"ntf_$A","data":{"id":"txn_1"}}"#, ""),
     ("paymob", r#"{"type":"TRANSACTION","obj":{"id":7,"is_refunded":true,"refunded_amount_cents":$E00}}"#, ""),
     ("paystack", r#"{"event":"event.$E","data":{"id":7}}"#, ""),
-    ("razorpay", r#"{"event":"payment.$E","payload":{"payment":{"entity":{"id":"pay_1"}}}}"#, ""),
+    ("razorpay", r#"{"event":"payment.$E","payload":{"payment":{"entity":{"id":"pay_1"}}},"created_at":1}"#, ""),
     ("shopify", r#"{"id":7}"#, "X-Shopify-Webhook-Id: $E"),
     ("twilio", "MessageSid=SM1&MessageStatus=status$E", "I-Twilio-Idempotency-Token: $A"),
-    ("wise", r#"{"data":{"resource":{"id":7},"current_state":"$E"},"sent_at":"$A"}"#, "X-Delivery-Id: $A"),
+    (
+        "wise",
+        r#"{"data":{"resource":{"id":7},"current_state":"$E","occurred_at":"1"},"sent_at":"$A"}"#,
+        "X-Delivery-Id: $A",
+    ),
 ];
 
 #[test]

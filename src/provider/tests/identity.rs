@@ -46,7 +46,7 @@ fn signed_bytes_are_indexed_exactly_where_the_signature_does_not_cover_the_ident
         let verifier = verifier(name);
         found(&verifier, &signed_sample(&verifier, "one")).items().all(|item| item.signed_digest.is_some())
     });
-    let expected = "adyen alipay github mercadopago midtrans modern-treasury nuvei paymob paypal payu-india revolut \
+    let expected = "adyen alipay coinbase-business dlocal github mercadopago midtrans modern-treasury nuvei paymob paypal payu-india revolut \
                     shopify twilio woocommerce";
     assert_eq!(Vec::from_iter(indexed).join(" "), expected);
 }
@@ -79,4 +79,15 @@ fn a_field_that_changes_between_attempts_does_not_count() {
     assert_eq!(first, id(r#"{ "more": {"list": [1, 2], "eventDate": "a"}, "eventDate": "b", "pspReference": "1" }"#));
     assert_ne!(first, id(r#"{"pspReference":"1","eventDate":"a","more":{"eventDate":"b","list":[1,2]}}"#));
     assert_ne!(first, id(r#"{"pspReference":"1","eventDate":"a","more":{"eventDate":"a","list":[2,1]}}"#));
+}
+
+#[test]
+fn an_encrypted_event_without_an_identity_repeats_only_the_same_plain_text() {
+    let scheme = preset("hyperpay").unwrap().with_identity(&Identity::None).unwrap();
+    let hyperpay = Verifier::new(scheme, &[secret(SECRET)], options()).unwrap();
+    let digest_of =
+        |plain: &str| found(&hyperpay, &signed(&hyperpay, &[], plain)).items().next().unwrap().signed_digest;
+    // The index of version 0.2.0 holds this form.
+    assert_eq!(digest_of("one"), Some(digest::sha256(&[&digest::sha256(&[b"one"])])));
+    assert_ne!(digest_of("one"), digest_of("two"));
 }

@@ -55,6 +55,39 @@ fn adyens_modifications_share_the_original_reference() {
 }
 
 #[test]
+fn a_refund_or_a_dispute_has_the_key_of_its_payment() {
+    for (provider, payment, later) in [
+        ("xendit", json!({"data": {"id": "7"}}), json!({"data": {"id": "rfd", "payment_id": "7", "invoice_id": null}})),
+        ("xendit", json!({"id": "7"}), json!({"data": {"id": "rfd", "payment_id": "ewc", "invoice_id": "7"}})),
+        ("paypal", json!({"resource": {"id": "7"}}), json!({"resource": {"id": "sale", "parent_payment": "7"}})),
+        ("antom", json!({"paymentId": "7"}), json!({"disputeId": "D", "paymentId": "7"})),
+        (
+            "cashfree",
+            json!({"data": {"order": {"order_id": "7"}}}),
+            json!({"data": {"refund": {"refund_id": "R", "order_id": "7"}}}),
+        ),
+        (
+            "paystack",
+            json!({"event": "charge.success", "data": {"id": 1, "reference": "7"}}),
+            json!({"event": "charge.dispute.create", "data": {"id": 2, "transaction": {"reference": "7"}}}),
+        ),
+        (
+            "paystack",
+            json!({"event": "charge.success", "data": {"id": 1, "reference": "7"}}),
+            json!({"event": "refund.processed", "data": {"transaction_reference": "7", "refund_reference": "R"}}),
+        ),
+        (
+            "square",
+            json!({"data": {"id": "7"}}),
+            json!({"data": {"id": "D", "object": {"dispute": {"disputed_payment": {"payment_id": "7"}}}}}),
+        ),
+    ] {
+        let keys = [&payment, &later].map(|body| preset_key(provider, body.clone()).unwrap());
+        assert_eq!(keys, ["7", "7"], "{provider}: {later}");
+    }
+}
+
+#[test]
 fn a_sources_rule_replaces_the_presets_and_a_key_is_short_plain_text() {
     let rule = ["/order", "header:X-Order"].iter().map(|text| text.parse().unwrap()).collect();
     let keys = OrderingKeys::new([("billing".to_owned(), rule)]);

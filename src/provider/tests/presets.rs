@@ -32,7 +32,7 @@ fn samples_verify_have_a_type_and_are_distinct_events() {
         verifier.signer().sign(&mut renamed, NOW_MS).unwrap();
         let [first, second, renamed] = [first, second, renamed].map(|request| id_of(&verifier, &request));
         match name {
-            "revolut" | "woocommerce" => assert_eq!(first, None),
+            "dlocal" | "revolut" | "woocommerce" => assert_eq!(first, None),
             _ => assert!(first != second && first != renamed, "{name}"),
         }
     }

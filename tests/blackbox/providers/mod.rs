@@ -6,6 +6,7 @@ mod genuine;
 mod handshakes;
 mod identities;
 mod presets;
+mod recurring;
 mod rejects;
 mod tokens;
 mod upgrade;

@@ -163,7 +163,10 @@ fn hmacs_of_the_body() -> Vec<Case> {
         ),
         case(
             "razorpay",
-            razorpay("e", r#"{"event":"refund.created","payload":{"refund":{"entity":{"payment_id":"MARK"}}}}"#),
+            razorpay(
+                "e",
+                r#"{"event":"refund.created","payload":{"refund":{"entity":{"payment_id":"MARK"}}},"created_at":1}"#,
+            ),
             "# refund.created MARK",
         ),
         case("shopify", shopify("w1", r#"{"id":7,"note":"MARK"}"#), "w1 orders/paid 7"),
@@ -244,6 +247,17 @@ fn hmacs_with_a_time() -> Vec<Case> {
             "X-Webhook-Timestamp",
             ms,
         ),
+        timed(
+            signed(
+                "coinbase-business",
+                json!({"id": "MARK", "eventType": "checkout.payment.success"}),
+                "X-Hook0-Signature",
+                |body| format!("t={time},v0={},h=x-event-id,v1=00", hex_mac(format!("{time}.{body}"))),
+                "e1 checkout.payment.success MARK",
+            ),
+            "X-Event-Id",
+            "e1",
+        ),
         signed(
             "cybersource",
             json!({"notificationId": "MARK", "eventType": "a.b", "payloads": [{"data": {"id": "7"}}]}),
@@ -257,7 +271,7 @@ fn hmacs_with_a_time() -> Vec<Case> {
                 json!({"id": "MARK", "status": "PAID"}),
                 "Authorization",
                 |body| format!("V2-HMAC-SHA256, Signature: {}", hex_mac(format!("shop{date}{body}"))),
-                "# PAID MARK",
+                "- PAID MARK",
             ),
             "X-Date",
             date,

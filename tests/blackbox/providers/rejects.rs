@@ -14,13 +14,14 @@ fn a_spell_with_a_wrong_secret_loses_nothing_wherever_the_token_is() {
     let server = Server::start(&providers.map(|provider| preset_with(provider, WRONG, "")).concat());
     let token = |key: &str| jws(json!({"alg": "HS256"}), r#"{"iss":"Tamara"}"#, |text| mac(SHA256, key, text));
     let moyasar = |id: &str, key: &str| post("moyasar", format!(r#"{{"secret_token":"{key}","id":"{id}"}}"#));
+    let approved = |id: &str| json!({"order_id": id, "event_type": "order_approved"}).to_string();
     let sent = |key: &str| {
         [
             post("chargebee", r#"{"id":"1"}"#).header("Authorization", format!("Basic {}", base64(key))),
             moyasar("2", key),
             moyasar("3", key).gzipped(),
-            post("tamara", r#"{"order_id":"4"}"#).header("Authorization", format!("Bearer {}", token(key))),
-            Request::post(&format!("/hooks/tamara?tamaraToken={}", token(key)), r#"{"order_id":"5"}"#),
+            post("tamara", approved("4")).header("Authorization", format!("Bearer {}", token(key))),
+            Request::post(&format!("/hooks/tamara?tamaraToken={}", token(key)), approved("5")),
         ]
     };
     assert_eq!(verdicts(&server, &[sent(RIGHT), sent("a guess")].concat()), ["401 signature_mismatch"; 10]);
