@@ -32,12 +32,13 @@ SECRETS = {
     "apple": ECDSA,
     "discord": ED25519,
     "sendgrid": ECDSA,
-    **dict.fromkeys(("alipay", "antom", "google-play", "paypal"), RSA),
+    **dict.fromkeys(("alipay", "antom", "google-play", "paypal", "wechat-pay"), RSA),
     **dict.fromkeys(("chargebee", "phonepe"), "user:password"),
 }
 SETTINGS = ("app_id", "audience", "bundle_id", "client_id", "endpoint_id", "service_account", "webhook_id")
 # With a prefix, which some providers keep and some strip.
 USUAL_SECRET = "whsec_" + "c2VjcmV0" * 4
+DECRYPTION_KEY = "thirty-two characters for a key."
 PATIENCE_SECONDS = 60
 
 
@@ -51,6 +52,7 @@ class Hooklog:
             secrets = [SECRETS.get(name, USUAL_SECRET), *pypi_keys.FURTHER_SECRETS.get(name, [])]
             config += f'secrets = {json.dumps(secrets)}\npublic_key = "public"\n'
             config += "".join(f'{setting} = "{SETTING}"\n' for setting in SETTINGS)
+            config += f'verify_token = "{SETTING}"\ndecryption_keys = ["{DECRYPTION_KEY}"]\n'
         (folder / "hooklog.toml").write_text(config)
         self.command = [binary, "--config", str(folder / "hooklog.toml")]
         self.origin = ""
@@ -105,9 +107,9 @@ class Hooklog:
         return self.run("read").count("\n")
 
 
-def npm_sdks(node: "subprocess.Popen[str]") -> Iterator[Sdk]:
-    assert node.stdin and node.stdout
-    questions, answers = node.stdin, node.stdout
+def sdks_in(program: "subprocess.Popen[str]") -> Iterator[Sdk]:
+    assert program.stdin and program.stdout
+    questions, answers = program.stdin, program.stdout
 
     def ask(name: str, action: str, delivery: Delivery) -> Any:
         print(json.dumps({"name": name, "action": action, "delivery": asdict(delivery)}), file=questions, flush=True)
@@ -148,11 +150,14 @@ def disagreement(sdk: Sdk, hooklog: Hooklog) -> str | None:
 def main() -> int:
     logging.disable()
     pipe = subprocess.PIPE
+    java_arguments = [str(HERE / "Maven.java"), str(HERE.parent / "keys/signer.pub"), DECRYPTION_KEY]
     with (
         subprocess.Popen(["node", HERE / "npm.cjs"], stdin=pipe, stdout=pipe, encoding="utf-8") as node,
+        subprocess.Popen(["java", *java_arguments], stdin=pipe, stdout=pipe, encoding="utf-8") as java,
         tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
     ):
-        sdks = [("PyPI", sdk) for sdk in pypi.SDKS + pypi_keys.SDKS] + [("npm", sdk) for sdk in npm_sdks(node)]
+        sdks = [("PyPI", sdk) for sdk in pypi.SDKS + pypi_keys.SDKS]
+        sdks += [("npm", sdk) for sdk in sdks_in(node)] + [("Maven", sdk) for sdk in sdks_in(java)]
         hooklog, failures = Hooklog(sys.argv[1], Path(folder), {sdk.provider for _, sdk in sdks}), 0
         with hooklog.serving():
             for registry, sdk in sorted(sdks, key=lambda entry: entry[1].provider):

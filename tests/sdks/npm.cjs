@@ -11,6 +11,7 @@ const { Paddle } = require("@paddle/paddle-node-sdk");
 require("@shopify/shopify-api/adapters/web-api");
 const shopify = require("@shopify/shopify-api");
 const { isValidSlackRequest } = require("@slack/bolt");
+const { AwsLambdaReceiver: Zoom } = require("@zoom/rivet/marketplace");
 const { AlipaySdk } = require("alipay-sdk");
 const braintree = require("braintree");
 const { Cashfree } = require("cashfree-pg");
@@ -27,6 +28,11 @@ const { Webhook: Standard } = require("standardwebhooks");
 const { webhooks: stripe } = require("stripe");
 const { Webhook: Svix } = require("svix");
 const twilio = require("twilio");
+// The package's latest version is an unrelated, empty one. This one is Meta's own.
+const { generateXHub256Sig: meta } = require(`${process.env.NODE_PATH}/whatsapp/build/utils`);
+
+// Zoom's SDK logs each event, and standard output is for the answers.
+console.debug = () => {};
 
 const octokit = import(pathToFileURL(`${process.env.NODE_PATH}/@octokit/webhooks-methods/dist-node/index.js`).href);
 
@@ -84,6 +90,10 @@ const SDKS = {
       const headers = { ...d.headers, "x-slack-request-timestamp": Number(d.headers["x-slack-request-timestamp"]) };
       return isValidSlackRequest({ signingSecret: d.secret, body: d.body, headers });
     },
+  },
+  "@zoom/rivet": {
+    provider: "zoom",
+    verify: async (d) => (await new Zoom({ webhooksSecretToken: d.secret }).start()(d, {})).statusCode === 200,
   },
   "alipay-sdk": {
     provider: "alipay",
@@ -175,6 +185,11 @@ const SDKS = {
     provider: "twilio",
     verify: (d) => twilio.validateRequest(d.secret, d.headers["x-twilio-signature"], d.url, form(d.body)),
     sign: (d) => withHeader(d, "x-twilio-signature", twilio.getExpectedTwilioSignature(d.secret, d.url, form(d.body))),
+  },
+  whatsapp: {
+    provider: "meta",
+    verify: (d) => `sha256=${meta(d.body, d.secret)}` === d.headers["x-hub-signature-256"],
+    sign: (d) => withHeader(d, "x-hub-signature-256", `sha256=${meta(d.body, d.secret)}`),
   },
 };
 
