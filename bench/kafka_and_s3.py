@@ -1,7 +1,6 @@
 """Pushing to Kafka and to S3. hooklog, or the producer that it is compared with, has one core and the server another."""
 
 import contextlib
-import dataclasses
 import json
 import re
 import subprocess
@@ -27,7 +26,6 @@ from storage import varied
 
 JAVA = ("java", "-Xmx512m", "-XX:+UseSerialGC", "-cp", f"{ROOT}/.deps/kafka:{ROOT}/.deps/kafka/*")
 PARTITIONS = 6
-EVENTS_OF_ONE_KEY = 1000
 # What hooklog's producer uses.
 PRODUCER = ("acks=all", "enable.idempotence=true", "linger.ms=1", "batch.size=1000000", "compression.type=none")
 S3_KEY_ID, S3_SECRET = "bench", "bench-secret"
@@ -77,8 +75,7 @@ def race_kafka(options: Options) -> Figures:
         theirs = produce(options, address, "theirs", bodies)
         ours = push(options, f'url = "kafka://{address}"\ntopic = "ours"', *varied(options))
         # Without --vary, every event is about the same payment.
-        few = dataclasses.replace(options, events=EVENTS_OF_ONE_KEY)
-        return {"ours": ours, "theirs": theirs, "one_key": push(few, f'url = "kafka://{address}"\ntopic = "ours"')}
+        return {"ours": ours, "theirs": theirs, "one_key": push(options, f'url = "kafka://{address}"\ntopic = "ours"')}
 
 
 def to_kafka(options: Options) -> Iterator[Row]:

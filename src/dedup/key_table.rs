@@ -31,8 +31,12 @@ impl KeyTable {
         self.parts[part_of(key)].remove(&key).inspect(|_| self.len -= 1)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// Keeps the memory.
@@ -66,6 +70,14 @@ impl Default for KeyTable {
 impl Extend<(Key, Seen)> for KeyTable {
     fn extend<I: IntoIterator<Item = (Key, Seen)>>(&mut self, pairs: I) {
         pairs.into_iter().for_each(|(key, seen)| _ = self.insert(key, seen));
+    }
+}
+
+impl FromIterator<(Key, Seen)> for KeyTable {
+    fn from_iter<I: IntoIterator<Item = (Key, Seen)>>(pairs: I) -> Self {
+        let mut table = Self::default();
+        table.extend(pairs);
+        table
     }
 }
 

@@ -92,15 +92,8 @@ impl Encryption {
             Some(pointer) => json::json_value(body, pointer)?,
             None => body.trim_ascii().into(),
         };
-        let mut bytes = Vec::new();
-        if matches!(self.encoding, Encoding::Hex | Encoding::HexUpper) {
-            // `hex` reads a digit at a time, which for a whole body costs more than all the rest of the event.
-            bytes.reserve_exact(text.len() / 2 + tag.len());
-            bytes.resize(text.len() / 2, 0);
-            const_hex::decode_to_slice(&text, &mut bytes).ok()?;
-        } else {
-            self.encoding.decode(&text, &mut bytes)?;
-        }
+        let mut bytes = Vec::with_capacity(text.len() + tag.len());
+        self.encoding.decode(&text, &mut bytes)?;
         bytes.extend_from_slice(tag);
         Some(bytes)
     }

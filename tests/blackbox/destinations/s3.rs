@@ -3,6 +3,8 @@
 use super::engines::s3::{ACCESS_KEY_ID, S3, SECRET_ACCESS_KEY};
 use super::*;
 use crate::console::{ADMIN_SECTION, look};
+use crate::pki::Authority;
+use std::io::{BufRead, BufReader, Write};
 
 const EVERY_OBJECT: &str = "'webhooks/*/*/*.jsonl.zst'";
 
@@ -177,4 +179,45 @@ fn the_console_shows_a_bucket_that_takes_events_and_one_that_refuses_the_login()
         &server,
         &[["readers", "locked Down s3.*Last error.*archive Delivering s3"], ["events/1", "archiveDelivered"]],
     );
+}
+
+#[test]
+#[ignore = "needs MinIO and DuckDB: make test-s3"]
+fn a_role_logs_in_over_tls_and_a_certificate_that_is_not_trusted_is_named() {
+    let authority = Authority::new("store");
+    let s3 = S3::start_with(Some(&authority));
+    let role = TcpListener::bind("127.0.0.1:0").unwrap();
+    let role_url = format!("http://{}", role.local_addr().unwrap());
+    std::thread::spawn(move || role.incoming().flatten().for_each(hand_out_credentials));
+    let section = |name: &str| {
+        let keys = format!("endpoint = \"https://localhost:{}\"\nobject_age = \"0s\"\n", s3.port);
+        destination(name, &format!("s3://payments/{name}")) + &keys + &format!("ca = \"{name}.crt\"\n")
+    };
+    let site = Site::new(&(source("billing", "stripe") + &section("trusting") + &section("wary")));
+    site.write("trusting.crt", authority.pem());
+    site.write("wary.crt", Authority::new("another").pem());
+    site.write("token", "pod-token");
+    let mut serve = site.command(&["serve"]);
+    serve.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY");
+    // With the second, not even a fault could send a request to a real metadata service.
+    serve.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &role_url).env("AWS_METADATA_ENDPOINT", &role_url);
+    serve.env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", site.path("token"));
+    let server = Server::start_with(serve, site);
+    post(&server, ["evt"]);
+    wait_for_state(&server, "trusting", "delivered", 1);
+    let wary = wait_for_state(&server, "wary", "state", "down");
+    assert_contains(wary["last_error"].as_str().unwrap(), "UnknownIssuer");
+}
+
+/// Answers as the agent that gives a container its role does.
+fn hand_out_credentials(mut socket: std::net::TcpStream) {
+    let mut head = BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let has_token = head.any(|line| line.eq_ignore_ascii_case("authorization: pod-token"));
+    head.for_each(drop);
+    let body = json!({
+        "AccessKeyId": ACCESS_KEY_ID, "SecretAccessKey": SECRET_ACCESS_KEY, "Token": "",
+        "Expiration": "2090-01-01T00:00:00Z",
+    });
+    let status = if has_token { "200 OK" } else { "403 Forbidden" };
+    _ = write!(socket, "HTTP/1.1 {status}\r\nConnection: close\r\n\r\n{body}");
 }

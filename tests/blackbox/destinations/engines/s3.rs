@@ -1,6 +1,7 @@
 //! MinIO as an S3 server, and rclone and DuckDB as its readers, as scripts/install-s3 installs them.
 
 use super::free_port;
+use crate::pki::Authority;
 use crate::support::*;
 use std::net::SocketAddr;
 use std::process::Command;
@@ -12,13 +13,23 @@ pub const SECRET_ACCESS_KEY: &str = "hunter2hunter2";
 /// It has the bucket `payments`.
 pub struct S3 {
     pub process: Process,
-    port: u16,
+    pub port: u16,
     site: Site,
 }
 
 impl S3 {
     pub fn start() -> Self {
+        Self::start_with(None)
+    }
+
+    /// With an authority it takes only TLS, as `localhost`.
+    pub fn start_with(authority: Option<&Authority>) -> Self {
         let site = Site::empty();
+        if let Some(identity) = authority.map(|authority| authority.issue("localhost")) {
+            std::fs::create_dir(site.path("certs")).unwrap();
+            site.write("certs/public.crt", identity.cert);
+            site.write("certs/private.key", identity.key);
+        }
         let port = free_port();
         std::fs::create_dir_all(site.path("data/payments")).unwrap();
         let mut command = Command::new(format!("{PROGRAMS}/minio"));
@@ -29,7 +40,8 @@ impl S3 {
         let health = || {
             Connection::open(SocketAddr::from(([127, 0, 0, 1], port)))?.try_send(&Request::get("/minio/health/cluster"))
         };
-        wait_until("MinIO is up", || health().is_ok_and(|reply| reply.status == 200));
+        // Over TLS it can only refuse this request, and a destination retries until it is ready.
+        wait_until("MinIO is up", || health().is_ok_and(|reply| reply.status == 200 || authority.is_some()));
         Self { process, port, site }
     }
 

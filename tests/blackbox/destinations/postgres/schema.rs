@@ -103,3 +103,14 @@ fn check_finds_a_role_that_cannot_create_or_fill_the_inbox_and_leaves_nothing_be
     postgres.query("ALTER TABLE hooklog_inbox SET UNLOGGED");
     assert_finds("is unlogged");
 }
+
+#[test]
+fn bodies_are_compressed_with_lz4_unless_the_operator_has_chosen() {
+    for (setting, method) in [("", "lz4"), ("default_toast_compression = pglz\n", "pglz")] {
+        let postgres = Postgres::start_with(&[], setting);
+        let server = Server::start(&billing_to_inbox(&postgres, ""));
+        post_bodies(&server, [json!({"id": "large", "note": "again ".repeat(1000)}).to_string()]);
+        settle(&server, "inbox");
+        assert_eq!(postgres.query("SELECT pg_column_compression(body) FROM hooklog_inbox"), [method]);
+    }
+}
