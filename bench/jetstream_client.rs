@@ -28,7 +28,8 @@ async fn main() -> Result<(), Error> {
 
 async fn create(context: &Context) -> Result<(), Error> {
     for name in ["hooklog", "compare"] {
-        let (subjects, duplicate_window) = (vec![format!("{name}.>")], Duration::from_hours(35 * 24));
+        let subjects = vec![format!("{name}.>")];
+        let duplicate_window = Duration::from_hours(35 * 24);
         context
             .create_stream(stream::Config { name: name.into(), subjects, duplicate_window, ..Default::default() })
             .await?;

@@ -28,6 +28,7 @@ JAVA = ("java", "-Xmx512m", "-XX:+UseSerialGC", "-cp", f"{ROOT}/.deps/kafka:{ROO
 PARTITIONS = 6
 # What hooklog's producer uses.
 PRODUCER = ("acks=all", "enable.idempotence=true", "linger.ms=1", "batch.size=1000000", "compression.type=none")
+SAME_RECORDS = ("interceptor.classes=SameRecords", "sample.topic=warm-up")
 S3_KEY_ID, S3_SECRET = "bench", "bench-secret"
 
 
@@ -45,15 +46,15 @@ def kafka(options: Options) -> Iterator[str]:
         yield address
 
 
-def produce(options: Options, address: str, topic: str, bodies: bytes) -> float:
-    """Kafka's own benchmark, after a warm-up of the same length. It sends bodies from memory, with no key or header."""
+def produce(options: Options, address: str, topic: str, bodies: bytes, *settings: str) -> float:
+    """Kafka's own benchmark, after a warm-up of the same length. By itself it sends no key or header."""
     flags = ("--topic", topic, "--throughput", -1, "--payload-file", "/dev/stdin", "--payload-delimiter", r"\x00")
     counts = ("--num-records", 2 * options.events, "--warmup-records", options.events)
     tool = (*JAVA, "org.apache.kafka.tools.ProducerPerformance", "--bootstrap-server", address)
     with site(options) as scratch:
         (scratch.folder / "bodies").write_bytes(bodies)
         with (scratch.folder / "bodies").open() as file:
-            command = on_core(SERVER_CORE, *tool, *flags, *counts, "--command-property", *PRODUCER)
+            command = on_core(SERVER_CORE, *tool, *flags, *counts, "--command-property", *PRODUCER, *settings)
             report = subprocess.run(command, stdin=file, capture_output=True, text=True, check=True).stdout
     if not (steady := re.search(r"steady state records sent, ([\d.]+) records/sec", report)):
         sys.exit(f"Kafka's benchmark did not finish: {report}")
@@ -72,19 +73,21 @@ def race_kafka(options: Options) -> Figures:
     with kafka(options) as address:
         # The broker's code is compiled as it runs, which would otherwise count against whoever goes first.
         push(options, f'url = "kafka://{address}"\ntopic = "warm-up"', *varied(options))
-        theirs = produce(options, address, "theirs", bodies)
+        bare = produce(options, address, "theirs", bodies)
+        theirs = produce(options, address, "theirs", bodies, *SAME_RECORDS)
         ours = push(options, f'url = "kafka://{address}"\ntopic = "ours"', *varied(options))
         # Without --vary, every event is about the same payment.
-        return {"ours": ours, "theirs": theirs, "one_key": push(options, f'url = "kafka://{address}"\ntopic = "ours"')}
+        one_key = push(options, f'url = "kafka://{address}"\ntopic = "ours"')
+        return {"ours": ours, "theirs": theirs, "bare": bare, "one_key": one_key}
 
 
 def to_kafka(options: Options) -> Iterator[Row]:
     subprocess.run([ROOT / "scripts/install-kafka"], check=True)
     run = medians(race_kafka(options) for _ in range(options.rounds))
-    share = run["ours"] / run["theirs"]
-    yield Row(
-        "Push to Kafka", f"{run['ours']:,.0f} events/s, {share:.0%} of kafka-producer-perf-test", "80%", share >= 0.8
-    )
+    for baseline, records in (("theirs", "the same records"), ("bare", "the bodies alone")):
+        share = run["ours"] / run[baseline]
+        measured = f"{run['ours']:,.0f} events/s, {share:.0%} of its {run[baseline]:,.0f}"
+        yield Row(f"Push to Kafka, against kafka-producer-perf-test with {records}", measured, "80%", share >= 0.8)
     yield Row("The same, when all events share an ordering key", f"{run['one_key']:,.0f} events/s")
 
 

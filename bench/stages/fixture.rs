@@ -35,7 +35,8 @@ pub fn key(number: u64) -> Key {
 
 /// Adds distinct verified events to `batch`, numbered from `first`.
 pub fn fill(batch: &mut Batch, first: u64, body: &str) {
-    let (mut headers, mut items) = (Vec::new(), Vec::new());
+    let mut headers = Vec::new();
+    let mut items = Vec::new();
     log::encode_header("Content-Type", b"application/json; charset=utf-8", &mut headers);
     log::encode_header("Stripe-Signature", &[b'0'; 80], &mut headers);
     let item_at = log::encode_item(&Item { id: Some("evt_1"), body: 0..body.len(), redacted: false }, &mut items);

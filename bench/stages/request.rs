@@ -34,7 +34,8 @@ impl<F: FnMut(&Request)> Handler for EachRequest<F> {
 }
 
 pub fn http(criterion: &mut Criterion) {
-    let (body, mut head) = (fixture::event(USUAL_BYTES), Vec::new());
+    let body = fixture::event(USUAL_BYTES);
+    let mut head = Vec::new();
     fixture::signed(&fixture::verifier("stripe", HEX_SECRET), "evt_1").write_head("localhost", &mut head);
     let wire = |framing: String, body: &[u8]| [&head, framing.as_bytes(), b"\r\n\r\n", body].concat();
 
@@ -46,7 +47,8 @@ pub fn http(criterion: &mut Criterion) {
         wire("Transfer-Encoding: chunked".into(), format!("{:x}\r\n{body}\r\n0\r\n\r\n", body.len()).as_bytes());
     let gzip = wire(format!("Content-Encoding: gzip\r\nContent-Length: {}", gzip.len()), &gzip);
 
-    let (mut decoder, mut pool) = (Decoder::default(), BufferPool::default());
+    let mut decoder = Decoder::default();
+    let mut pool = BufferPool::default();
     for (name, wire, read_bytes) in [
         ("whole", &plain, usize::MAX),
         ("split", &plain, SEGMENT_BYTES),
@@ -75,7 +77,8 @@ pub fn schemes(criterion: &mut Criterion) {
         ("ed25519", "standard-webhooks", "whsk_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8="),
         ("rsa", "wise", include_str!("../../tests/keys/signer.key")),
     ] {
-        let (verifier, mut found) = (fixture::verifier(provider, secret), Found::default());
+        let verifier = fixture::verifier(provider, secret);
+        let mut found = Found::default();
         fixture::signed(&verifier, "evt_1").with_borrowed(|request| {
             criterion.bench_function(&format!("scheme/{kind}"), |bencher| {
                 bencher.iter(|| {

@@ -38,10 +38,13 @@ impl Running {
     fn start() -> Self {
         let ((scratch, folder), clock) = (scratch(), Clock::resume(0));
         let disk: Arc<dyn Disk> = Arc::new(Discarding(folder));
-        let (writer, store) = (empty_log(&disk), Box::new(Rocks::in_data_dir(scratch.path(), clock)));
+        let writer = empty_log(&disk);
+        let store = Box::new(Rocks::in_data_dir(scratch.path(), clock));
         let (index, newest) = Index::open(store, disk, &writer.view(), clock.now()).unwrap();
         let committer = Committer::new(&writer, 0, newest, Tuning::default());
-        let (index, metrics, stalled_after) = (index.into(), Arc::default(), Duration::from_secs(10));
+        let index = index.into();
+        let metrics = Arc::default();
+        let stalled_after = Duration::from_secs(10);
         let (handle, _) = commit::spawn(Parts {
             committer,
             writer,
@@ -106,7 +109,8 @@ fn time_rounds(events: u64, round: impl FnMut(u64) -> Duration) -> Duration {
 /// The time from handing over ready batches until their last verdict, for each event.
 pub fn committer(criterion: &mut Criterion) {
     for bytes in [512, USUAL_BYTES] {
-        let (running, body) = (Running::start(), fixture::event(bytes));
+        let running = Running::start();
+        let body = fixture::event(bytes);
         let mut submitter = Submitter::new(&running.handle);
         let mut round = |_| {
             let numbers = (running.take_numbers()..).take(READY_EVENTS as usize);
@@ -133,7 +137,8 @@ pub fn shards(criterion: &mut Criterion) {
     std::fs::write(&file, CONFIG).unwrap();
     let config = Config::load(Some(file.path())).unwrap();
     for (name, shards, committers) in [("one", 1, 1), ("two, a committer each", 2, 2), ("two, one committer", 2, 1)] {
-        let (running, source) = (Vec::from_iter((0..committers).map(|_| Running::start())), &*config.sources[0]);
+        let running = Vec::from_iter((0..committers).map(|_| Running::start()));
+        let source = &*config.sources[0];
         criterion.bench_function(&format!("shards/{name}"), |bencher| {
             bencher.iter_custom(|events| {
                 std::thread::scope(|scope| {
@@ -149,8 +154,10 @@ pub fn shards(criterion: &mut Criterion) {
 fn shard(running: &Running, source: &Source, events: u64) -> Duration {
     let cpu_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
     let arrival = Arrival { peer: Ipv4Addr::LOCALHOST.into(), received_at_us: NOW_MS * 1000 };
-    let (mut submitter, mut admitter) = (Submitter::new(&running.handle), Admitter::default());
-    let (mut decoder, mut pool) = (Decoder::default(), BufferPool::default());
+    let mut submitter = Submitter::new(&running.handle);
+    let mut admitter = Admitter::default();
+    let mut decoder = Decoder::default();
+    let mut pool = BufferPool::default();
     time_rounds(events, |_| {
         let requests = Vec::from_iter((running.take_numbers()..).take(READY_EVENTS as usize).map(|number| {
             let mut wire = Vec::new();

@@ -37,7 +37,8 @@ pub fn empty_log(disk: &Arc<dyn Disk>) -> Writer {
 pub fn bench_each(criterion: &mut Criterion, name: &str, count: u64, mut work: impl FnMut()) {
     criterion.bench_function(name, |bencher| {
         bencher.iter_custom(|iterations| {
-            let (rounds, started) = (iterations.div_ceil(count), Instant::now());
+            let rounds = iterations.div_ceil(count);
+            let started = Instant::now();
             (0..rounds).for_each(|_| work());
             started.elapsed().mul_f64(iterations as f64 / (rounds * count) as f64)
         });
@@ -46,7 +47,8 @@ pub fn bench_each(criterion: &mut Criterion, name: &str, count: u64, mut work: i
 
 pub fn index(criterion: &mut Criterion) {
     let ((scratch, _), clock) = (scratch(), Clock::resume(0));
-    let (mut store, expiry) = (Rocks::in_data_dir(scratch.path(), clock), Expiry::after(clock.now(), TTL));
+    let mut store = Rocks::in_data_dir(scratch.path(), clock);
+    let expiry = Expiry::after(clock.now(), TTL);
     store.open().unwrap();
     let pairs = Vec::from_iter((0..2 * INDEX_KEYS).map(|offset| (fixture::key(offset), Seen { offset, expiry })));
     let (stored, absent) = pairs.split_at(INDEX_KEYS as usize);
@@ -57,7 +59,8 @@ pub fn index(criterion: &mut Criterion) {
     };
     stored.chunks(FILE_KEYS as usize).for_each(ingest);
 
-    let (filter, mut keys) = (Filter::with_capacity(100_000_000), absent.iter().cycle());
+    let filter = Filter::with_capacity(100_000_000);
+    let mut keys = absent.iter().cycle();
     criterion.bench_function("index/filter for 100 million", |bencher| {
         bencher.iter(|| filter.may_contain(keys.next().unwrap().0));
     });
@@ -73,7 +76,8 @@ pub fn index(criterion: &mut Criterion) {
 }
 
 pub fn frames(criterion: &mut Criterion) {
-    let (body, mut batch) = (fixture::event(USUAL_BYTES), Batch::default());
+    let body = fixture::event(USUAL_BYTES);
+    let mut batch = Batch::default();
     bench_each(criterion, "frame/encode and checksum", BATCH_EVENTS, || {
         batch.clear();
         fixture::fill(&mut batch, 0, &body);

@@ -83,7 +83,8 @@ pub(super) async fn record(admin: Arc<Admin>) {
 
 impl History {
     fn push(&self, newest: Sample) {
-        let (mut samples, windows) = (self.0.lock(), [Window::Minutes, Window::Hour, Window::Day]);
+        let mut samples = self.0.lock();
+        let windows = [Window::Minutes, Window::Hour, Window::Day];
         samples.retain(|sample| windows.iter().any(|window| window.needs(sample.tick, newest.tick)));
         samples.push_back(newest);
     }
@@ -118,7 +119,8 @@ impl Sample {
     }
 
     fn since(&self, earlier: &Self) -> Point {
-        let (seconds, acks) = ((self.taken - earlier.taken).as_secs_f64(), self.ack_us.clone().since(&earlier.ack_us));
+        let seconds = (self.taken - earlier.taken).as_secs_f64();
+        let acks = self.ack_us.clone().since(&earlier.ack_us);
         let [accepted, duplicate, rejected, unavailable] =
             std::array::from_fn(|kind| self.deliveries[kind].saturating_sub(earlier.deliveries[kind]) as f64 / seconds);
         let [ack_p50_ms, ack_p99_ms] = [0.5, 0.99].map(|share| Some(acks.quantile(share)? / 1000.0));
@@ -134,9 +136,11 @@ mod tests {
 
     #[test]
     fn after_days_each_window_spans_its_time_and_memory_is_bounded() {
-        let (history, started) = (History::default(), Instant::now());
+        let history = History::default();
+        let started = Instant::now();
         for tick in (0..100_000).filter(|tick| tick % 15 == 0 || *tick > 99_000) {
-            let (taken, ack_us) = (started + TICK * tick as u32, Distribution::default());
+            let taken = started + TICK * tick as u32;
+            let ack_us = Distribution::default();
             history.push(Sample { tick, taken, deliveries: [6 * tick, 0, 0, 0], ack_us });
         }
         assert!(history.0.lock().len() < 420);

@@ -16,7 +16,8 @@ const HAND_OVER_PATIENCE: Duration = Duration::from_secs(60);
 pub(super) async fn compact(State(admin): State<Arc<Admin>>, caller: Caller) -> Result<Json<StoreSize>, ApiError> {
     caller.record("compacting the index");
     let committer = admin.services.committer.clone();
-    let (end, started) = (committer.view().durable_offset(), Instant::now());
+    let end = committer.view().durable_offset();
+    let started = Instant::now();
     committer.flush_index();
     while committer.index().covered_offset() < end {
         if started.elapsed() > HAND_OVER_PATIENCE {

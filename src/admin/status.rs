@@ -112,10 +112,14 @@ pub(super) async fn get(State(admin): State<Arc<Admin>>, caller: Caller) -> Resu
 
 /// The status with every source in it.
 pub(super) async fn collect(admin: &Admin, caller: &Caller) -> Result<Status, ApiError> {
-    let (config, committer, metrics) = (admin.services.config(), &admin.services.committer, &admin.services.metrics);
-    let (view, trouble) = (committer.view(), committer.trouble());
+    let config = admin.services.config();
+    let committer = &admin.services.committer;
+    let metrics = &admin.services.metrics;
+    let view = committer.view();
+    let trouble = committer.trouble();
     let space = admin.log_folder.space().map_err(ApiError::unavailable)?;
-    let (sync_us, batch_events) = (metrics.commits.sync_us.get(), metrics.commits.batch_events.get());
+    let sync_us = metrics.commits.sync_us.get();
+    let batch_events = metrics.commits.batch_events.get();
     let sources = Vec::from_iter(config.sources.iter().map(|source| SourceStatus::of(source, &admin.services)));
     let mut status = Status {
         problems: Vec::new(),

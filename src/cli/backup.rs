@@ -49,7 +49,8 @@ pub fn run(config: Option<&Path>, Args { target }: Args) -> anyhow::Result<ExitC
         Ok(copied) => copied,
     };
     damage.iter().for_each(|damage| eprintln!("{}", describe_damage(data_dir, damage)));
-    let (target, log) = (target.display(), describe_log(&manifest));
+    let target = target.display();
+    let log = describe_log(&manifest);
     match (backup.is_update(), damage.is_empty()) {
         (false, true) => writeln!(io::stdout(), "copied and verified {log}, to {target}")?,
         (true, true) => {

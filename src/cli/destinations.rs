@@ -176,7 +176,8 @@ impl<W: Write> Printer<W> {
     }
 
     fn count(&mut self, affected: Affected, verb: &str, noun: &str) -> anyhow::Result<()> {
-        let (count, plural) = (affected.count, if affected.count == 1 { "" } else { "s" });
+        let count = affected.count;
+        let plural = if affected.count == 1 { "" } else { "s" };
         self.print(&[affected], |out| writeln!(out, "{verb} {count} {noun}{plural}"))
     }
 }

@@ -130,7 +130,8 @@ impl Args {
     fn next_steps(&self, config: Option<&Path>) -> anyhow::Result<String> {
         let mut text = String::new();
         for source in &self.sources {
-            let (provider, file) = (source.scheme.name(), source.secret_file());
+            let provider = source.scheme.name();
+            let file = source.secret_file();
             writeln!(text, "Give {provider} the URL {}", self.url_of(source))?;
             match (source.scheme.needs_secret(), source.scheme.has_shared_secret()) {
                 (true, true) => writeln!(

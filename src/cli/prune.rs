@@ -57,8 +57,8 @@ pub fn run(options: &ServerOptions, args: Args) -> anyhow::Result<ExitCode> {
     }
     if pruning.segments > 0 {
         let (verb, bound) = if args.dry_run { ("would prune", "up to ") } else { ("pruned", "") };
-        let (events, segments) =
-            (offsets(pruning.first_offset, pruning.retained_from - 1), counted(pruning.segments, "segment"));
+        let events = offsets(pruning.first_offset, pruning.retained_from - 1);
+        let segments = counted(pruning.segments, "segment");
         writeln!(out, "{verb} {events} in {segments}, freeing {bound}{}", ByteSize(pruning.freed_bytes))?;
     }
     pruning.held_back_by.iter().try_for_each(|holder| writeln!(out, "{}", held_back_by(holder)))?;

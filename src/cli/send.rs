@@ -51,7 +51,8 @@ pub fn run(config: Option<&Path>, args: Args) -> anyhow::Result<ExitCode> {
     if url.path() == "/" {
         url.set_path(&source.paths[0]);
     }
-    let (origin, mut request) = (&url[..Position::BeforePath], compose(source, &url, &args)?);
+    let origin = &url[..Position::BeforePath];
+    let mut request = compose(source, &url, &args)?;
     let has_login = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
     let login = source.authorization().filter(|_| !has_login);
     let trust = Trust::of(args.url.as_ref(), args.ca.as_deref(), origin);
@@ -137,7 +138,8 @@ fn post(request: OwnedRequest, origin: &str, trust: Trust, args: &Args) -> anyho
     let advice = if args.url.is_some() { "" } else { " (is `hooklog serve` running?)" };
     let response = post.send().map_err(reqwest::Error::without_url);
     let response = response.with_context(|| format!("cannot send the event{advice}"))?;
-    let (status, mut reply) = (response.status(), Vec::new());
+    let status = response.status();
+    let mut reply = Vec::new();
     response.take(MAX_SHOWN_REPLY_BYTES).read_to_end(&mut reply).context("the reply broke off")?;
     Ok((status, String::from_utf8_lossy(&reply).into_owned()))
 }

@@ -146,7 +146,8 @@ fn write_summary(out: &mut impl Write, status: &Status) -> io::Result<()> {
     if !status.refused_by_reason.is_empty() {
         writeln!(out, "refused {}", reasons(&status.refused_by_reason))?;
     }
-    let (first, last) = (status.log.first_offset, status.durable_offset);
+    let first = status.log.first_offset;
+    let last = status.durable_offset;
     let offsets = if last < first { "empty".into() } else { format!("offsets {first} to {last}") };
     let index = status.index.map_or("being rebuilt".into(), |index| ByteSize(index.bytes).to_string());
     writeln!(out, "log     {offsets}, {}; index: {index}", ByteSize(status.log.bytes))?;

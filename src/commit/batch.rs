@@ -188,7 +188,8 @@ impl Batch {
     }
 
     fn finish_push(&mut self, ticket: Ticket, start: usize, entries: &[Entry], crc: u32, at_us: i64, ttl: Duration) {
-        let (bytes, first_entry) = (start..self.bytes.len(), self.entries.len());
+        let bytes = start..self.bytes.len();
+        let first_entry = self.entries.len();
         self.entries.extend_from_slice(entries);
         self.former_keys.resize(self.entries.len(), None);
         let entries = first_entry..self.entries.len();

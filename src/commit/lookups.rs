@@ -83,9 +83,11 @@ mod tests {
 
     #[test]
     fn a_backlog_goes_out_in_order_and_in_rounds_that_fit_a_write() {
-        let (mut lookups, keys) = (Lookups::default(), ["a", "b", "c", "d"].map(|id| Key::of_id("s", id)));
+        let mut lookups = Lookups::default();
+        let keys = ["a", "b", "c", "d"].map(|id| Key::of_id("s", id));
         for (key, halves) in keys.into_iter().zip([1, 1, 3, 1]) {
-            let (mut batch, bytes) = (Batch::default(), vec![0; halves * FULL_ROUND_BYTES / 2]);
+            let mut batch = Batch::default();
+            let bytes = vec![0; halves * FULL_ROUND_BYTES / 2];
             batch.push_copy(Submitted {
                 ticket: Ticket::default(),
                 delivery: Encoded { bytes: &bytes, crc: 0, received_at_us: 0 },

@@ -111,7 +111,8 @@ mod tests {
     #[test]
     fn no_changed_or_missing_byte_passes() {
         let data_dir = tempfile::tempdir().unwrap();
-        let (states, file) = (StateFolder::new(data_dir.path(), "x"), data_dir.path().join("cursors/x/a.state"));
+        let states = StateFolder::new(data_dir.path(), "x");
+        let file = data_dir.path().join("cursors/x/a.state");
         states.save("a", &12345).unwrap();
         let whole = std::fs::read(&file).unwrap();
         for at in 0..whole.len() {

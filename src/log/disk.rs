@@ -269,7 +269,8 @@ mod tests {
     #[test]
     fn a_file_with_another_name_keeps_its_bytes() {
         let scratch = tempfile::tempdir().unwrap();
-        let (folder, bytes) = (Folder::at(scratch.path().into()), 3 * FREED_AT_ONCE_BYTES);
+        let folder = Folder::at(scratch.path().into());
+        let bytes = 3 * FREED_AT_ONCE_BYTES;
         File::create(folder.path.join("segment")).unwrap().set_len(bytes).unwrap();
         fs::hard_link(folder.path.join("segment"), folder.path.join("backup")).unwrap();
         assert!(folder.reopen("segment").is_err());

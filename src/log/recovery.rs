@@ -142,12 +142,15 @@ async fn find_end(
     manifest: &Manifest,
     open: Segment,
 ) -> Result<(Segment, Option<TornTail>), RecoveryError> {
-    let (file, mut scanner) = (open.file_name(), Scanner::new(disk.clone()));
+    let file = open.file_name();
+    let mut scanner = Scanner::new(disk.clone());
     let length = disk.length(&file)?;
     scanner.open(file.clone(), manifest.salt(open.epoch), length);
 
     // One pass finds the last frame, and the last byte that was ever written.
-    let (mut position, mut written_end, mut last) = (0, 0, None);
+    let mut position = 0;
+    let mut written_end = 0;
+    let mut last = None;
     while position < length {
         if let Some((_, header)) = scanner.find_header(position, position + BLOCK).await? {
             last = Some((position, header));

@@ -65,7 +65,8 @@ impl Distribution {
 
     /// An estimate of the value that `share` of all values do not exceed, as Prometheus makes it.
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        let (mut rank, mut lower) = (share * self.count() as f64, 0.0);
+        let mut rank = share * self.count() as f64;
+        let mut lower = 0.0;
         for (&bound, &count) in self.bounds.iter().zip(&self.counts) {
             if count > 0 && rank <= count as f64 {
                 return Some(lower + (bound as f64 - lower) * rank / count as f64);

@@ -117,7 +117,8 @@ impl<'a> Blanker<'a> {
 }
 
 pub(super) fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
-    let (mut replaced, mut copied) = (Vec::with_capacity(text.len()), 0);
+    let mut replaced = Vec::with_capacity(text.len());
+    let mut copied = 0;
     for at in memchr::memmem::find_iter(text, old) {
         replaced.extend_from_slice(&text[copied..at]);
         replaced.extend_from_slice(new);

@@ -178,7 +178,8 @@ pub fn value_end(json: &[u8], start: usize) -> Option<usize> {
 
 /// Readers skip most of each body to find its type, so this takes a block at a time where there is no backslash.
 fn container_end(json: &[u8], mut at: usize) -> Option<usize> {
-    let (mut depth, mut in_string) = (0usize, false);
+    let mut depth = 0usize;
+    let mut in_string = false;
     // Setting this bit makes `[` and `]` into `{` and `}`.
     let is_bracket = |byte: u8| (byte | 0x20 == b'{') | (byte | 0x20 == b'}');
     let mut is_last_bracket = |byte: u8| {

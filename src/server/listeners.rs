@@ -26,7 +26,8 @@ impl Inherited {
     /// Changes the environment, so it must run before other threads do.
     pub fn take(config: &Config) -> anyhow::Result<Self> {
         let wanted = [&config.listen, config.tls_listen(), &config.admin.listen].concat();
-        let (mut passed, mut sockets) = (ListenFd::from_env(), Vec::new());
+        let mut passed = ListenFd::from_env();
+        let mut sockets = Vec::new();
         for index in 0..passed.len() {
             let socket = passed.take_tcp_listener(index).ok().flatten();
             let socket = socket.filter(|socket| sockopt::socket_acceptconn(socket).unwrap_or(false));

@@ -49,7 +49,8 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::default());
     let storage = Storage::start(log, &config, metrics.clone())?;
     let reloader = Arc::new(Reloader::new(config));
-    let (configs, committer) = (reloader.configs(), storage.committer().clone());
+    let configs = reloader.configs();
+    let committer = storage.committer().clone();
     let rejects =
         StoreThread::start(configs.clone(), committer.clock()).context("cannot create the folder of rejects")?;
     let services = Services {
@@ -76,9 +77,11 @@ async fn serve(
     admin_listener: admin::Listeners,
     hangups: Signal,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let config = services.config();
-    let (plain, tls) = (addresses_of(&listeners, false)?, addresses_of(&listeners, true)?);
+    let plain = addresses_of(&listeners, false)?;
+    let tls = addresses_of(&listeners, true)?;
     let log = SharedLog::start(Folder::of_log(&config.data_dir), services.committer.watch_view())?;
     let destinations = Destinations::start(&services, log.clone()).await?;
     let shards = ShardPool::start(&services, listeners, max_connections(config.limits.connections))?;

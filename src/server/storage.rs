@@ -31,11 +31,14 @@ impl LockedLog {
         let disk: Arc<dyn Disk> = Arc::new(folder);
         let recovered = log::recover(&disk, log::random_id()).with_context(|| data_dir.display().to_string())?;
         if let Some(tail) = &recovered.torn_tail {
-            let (bytes, file) = (tail.bytes.end - tail.bytes.start, tail.set_aside_name());
+            let bytes = tail.bytes.end - tail.bytes.start;
+            let file = tail.set_aside_name();
             tracing::warn!(bytes, file, "the log ends in a write that did not finish; setting it aside");
         }
         for segment in &recovered.missing {
-            let (file, first, last) = (segment.file_name(), segment.first_offset, segment.next_offset - 1);
+            let file = segment.file_name();
+            let first = segment.first_offset;
+            let last = segment.next_offset - 1;
             tracing::error!(file, first, last, "a segment is missing; restore it, or run `hooklog fsck --repair`");
         }
         Ok(Self { lock, disk, recovered })

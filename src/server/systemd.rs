@@ -16,7 +16,8 @@ pub fn report_starting() {
 pub fn report_ready(committer: &commit::Handle, shards: &[Arc<Mailbox>]) {
     notify(&[NotifyState::Ready, NotifyState::Status(&status(committer))]);
     let Some(timeout) = sd_notify::watchdog_enabled() else { return };
-    let (committer, shards) = (committer.clone(), shards.to_vec());
+    let committer = committer.clone();
+    let shards = shards.to_vec();
     tokio::spawn(async move {
         loop {
             if all_answer(&committer, &shards).await {

@@ -85,7 +85,8 @@ impl Fetcher {
 
     /// Whether the delivery may wait. If so, it comes back to `shard` when the fetch has ended, well or badly.
     pub fn hold(self: &Arc<Self>, source: &Arc<Source>, url: String, shard: &Arc<Mailbox>, waiting: Waiting) -> bool {
-        let (state, bytes) = (&mut *self.state.lock(), waiting.ticket.held_bytes as usize);
+        let state = &mut *self.state.lock();
+        let bytes = waiting.ticket.held_bytes as usize;
         // Made-up names must keep out neither a key set nor the daily renewal of a real certificate.
         let is_known = source.verifier.is_known_key_url(&url);
         let network = network_of(waiting.arrival.peer);

@@ -112,7 +112,8 @@ fn an_unsafe_or_unclear_section_stops_the_start() {
 #[test]
 fn idle_strangers_make_way_and_callers_are_bounded() {
     let server = Server::start(&config("connections = 4"));
-    let (address, status) = (admin_address(&server), with_token(READ, Request::get("/v1/status")));
+    let address = admin_address(&server);
+    let status = with_token(READ, Request::get("/v1/status"));
     let mut strangers = [(); 4].map(|()| Connection::open(address).unwrap());
     let mut callers = [(); 4].map(|()| {
         let mut caller = Connection::open(address).unwrap();

@@ -15,7 +15,9 @@ fn restored(from: &Site, backup: &str) -> Server {
 
 /// Runs `work` while events go on arriving, and tells it how many are acknowledged.
 fn under_load(server: &Server, work: impl FnOnce(&dyn Fn() -> u64)) {
-    let (acknowledged, is_done, mut connection) = (AtomicU64::new(0), AtomicBool::new(false), server.connect());
+    let acknowledged = AtomicU64::new(0);
+    let is_done = AtomicBool::new(false);
+    let mut connection = server.connect();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for number in (1..20_000).take_while(|_| !is_done.load(SeqCst)) {
@@ -31,14 +33,16 @@ fn under_load(server: &Server, work: impl FnOnce(&dyn Fn() -> u64)) {
 
 #[test]
 fn a_busy_servers_backup_has_the_same_events_and_the_same_duplicates() {
-    let (server, mut at_least) = (Server::start(&config("")), 0);
+    let server = Server::start(&config(""));
+    let mut at_least = 0;
     under_load(&server, |acknowledged| {
         at_least = acknowledged();
         assert_contains(server.run(&["backup", "copy"]).success(), "copied and verified offsets 1 to ");
     });
     server.run(&["fsck", "copy"]).success();
     let copy = restored(&server, "copy");
-    let (events, end) = (copy.events(), copy.status()["durable_offset"].as_u64().unwrap());
+    let events = copy.events();
+    let end = copy.status()["durable_offset"].as_u64().unwrap();
     assert!(end >= at_least);
     assert_eq!(events, server.events()[..end as usize]);
     send_each(&copy, 1..=end, "duplicate");

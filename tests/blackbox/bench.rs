@@ -25,7 +25,9 @@ fn yes_server(delay: Duration) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let serve = move |socket| {
-        let (mut socket, mut length, mut line) = (BufReader::<std::net::TcpStream>::new(socket), 0, String::new());
+        let mut socket = BufReader::<std::net::TcpStream>::new(socket);
+        let mut length = 0;
+        let mut line = String::new();
         while socket.read_line(&mut line).is_ok_and(|bytes| bytes > 0) {
             if let Some(stated) = line.strip_prefix("Content-Length: ") {
                 length = stated.trim().parse().unwrap();
@@ -142,7 +144,8 @@ fn a_server_that_breaks_its_promises_fails_the_run() {
 
 #[test]
 fn at_a_fixed_rate_the_wait_for_a_connection_counts() {
-    let (site, slow) = (Site::new(&source("billing", "stripe")), yes_server(Duration::from_millis(30)));
+    let site = Site::new(&source("billing", "stripe"));
+    let slow = yes_server(Duration::from_millis(30));
     let options = ["billing", "--json", "--no-audit", "-n=10", "--connections=1", "--rate=1000", "--target", &slow];
     let report = site.run(&[&["bench"], &options[..]].concat()).json();
     assert!(report["latency_us"]["new"]["max"].as_u64().unwrap() >= 290_000, "{report}");

@@ -109,7 +109,8 @@ fn a_wrong_commit_or_creation_changes_nothing() {
 #[test]
 fn a_cursor_that_outlives_its_history_is_an_error_until_it_is_rewound() {
     let mut server = filled(2);
-    let (log, backup) = (server.data_dir().join("log"), server.path("backup"));
+    let log = server.data_dir().join("log");
+    let backup = server.path("backup");
     server.stop();
     Process::run(Command::new("cp").arg("-a").args([&log, &backup])).success();
     server.restart();

@@ -171,7 +171,8 @@ fn one_id_on_64_connections_at_once_is_stored_once() {
     let server = Server::start(&format!("shards = 4\n{}", source("billing", "stripe")));
     let mut connections = Vec::from_iter((0..64).map(|_| server.connect()));
     for round in 0..ROUNDS {
-        let (request, start) = (stripe("/hooks/billing", event(&round.to_string())), Barrier::new(64));
+        let request = stripe("/hooks/billing", event(&round.to_string()));
+        let start = Barrier::new(64);
         let mut verdicts: Vec<_> = std::thread::scope(|scope| {
             let senders = Vec::from_iter(connections.iter_mut().map(|connection| {
                 scope.spawn(|| {
@@ -194,7 +195,8 @@ fn an_id_is_accepted_again_after_its_ttl_and_compaction_frees_its_space() {
     let server = Server::start(&(source("kept", "stripe") + &source("brief", "stripe") + "dedup_ttl = \"1s\""));
     let events = |path, count| Vec::from_iter((0..count).map(|id: u32| stripe(path, event(&id.to_string()))));
     let compact = || server.admin(&Request::post("/v1/index/compact", "")).json();
-    let (kept, brief) = (events("/hooks/kept", 200), events("/hooks/brief", 1000));
+    let kept = events("/hooks/kept", 200);
+    let brief = events("/hooks/brief", 1000);
     assert_eq!(server.connect().verdicts(&kept), ["accepted"; 200]);
     let before = compact();
     assert_eq!(before["keys"], 200);

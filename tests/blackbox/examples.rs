@@ -20,7 +20,8 @@ fn billing_offsets(last: u64) -> Vec<u64> {
 #[test]
 fn the_named_consumers_go_on_where_they_committed() {
     for example in ["examples/consumer.mjs", "examples/consumer.sh"] {
-        let (server, mut seen) = (filled(0), Vec::new());
+        let server = filled(0);
+        let mut seen = Vec::new();
         for numbers in [1..=5, 6..=10] {
             let next = numbers.end() + 1;
             let consumer =
@@ -38,7 +39,8 @@ fn the_named_consumers_go_on_where_they_committed() {
 #[test]
 fn the_sqlite_consumer_applies_each_event_once_when_killed_and_run_twice() {
     let server = filled(0);
-    let (url, database) = (admin_url(&server), server.path("ledger.db"));
+    let url = admin_url(&server);
+    let database = server.path("ledger.db");
     let start = || Process::spawn(program("examples/exactly_once.py", &url).arg(&database));
     let ids = || {
         let script = "import sqlite3, sys\nfor (id,) in sqlite3.connect(sys.argv[1], 60).execute('SELECT id FROM ledger'): print(id)";

@@ -28,7 +28,8 @@ fn explain_raw(site: &Site, raw: impl AsRef<[u8]>) -> String {
 
 #[test]
 fn a_saved_request_passes_at_its_own_time_however_the_file_was_saved() {
-    let (site, raw) = (site(), String::from_utf8(THEN.stripe(PATH, event("evt_1")).bytes()).unwrap());
+    let site = site();
+    let raw = String::from_utf8(THEN.stripe(PATH, event("evt_1")).bytes()).unwrap();
     for file in [raw.replace("\r\n", "\n") + "\n", format!("\u{feff}{raw}\r\n"), raw] {
         assert_eq!(explain_raw(&site, file), "accept");
     }
@@ -38,7 +39,8 @@ fn a_saved_request_passes_at_its_own_time_however_the_file_was_saved() {
 
 #[test]
 fn a_body_that_changed_is_explained_although_its_stated_length_is_wrong() {
-    let (site, good) = (site(), THEN.stripe(PATH, "{\n  \"id\": 1\n}").header("Content-Length", 13));
+    let site = site();
+    let good = THEN.stripe(PATH, "{\n  \"id\": 1\n}").header("Content-Length", 13);
     for (body, cause) in
         [("{\r\n  \"id\": 1\r\n}", "line_endings"), ("{\"id\":1}", "json_reserialized"), ("{\n  \"i", "truncated")]
     {
@@ -51,7 +53,8 @@ fn a_body_that_changed_is_explained_although_its_stated_length_is_wrong() {
 fn a_signature_must_be_over_the_inflated_body() {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     encoder.write_all(event("evt_1").as_bytes()).unwrap();
-    let (site, body) = (site(), encoder.finish().unwrap());
+    let site = site();
+    let body = encoder.finish().unwrap();
     let wrong = THEN.stripe(PATH, &body).header("Content-Encoding", "gzip");
     assert_eq!(explain_raw(&site, wrong.bytes()), "reject signature_mismatch gzip");
     let right = Request { body, ..THEN.stripe(PATH, event("evt_1")).header("Content-Encoding", "gzip") };
@@ -60,7 +63,8 @@ fn a_signature_must_be_over_the_inflated_body() {
 
 #[test]
 fn a_body_goes_with_headers_from_flags_or_a_file() {
-    let (site, request) = (site(), stripe(PATH, event("evt_1")));
+    let site = site();
+    let request = stripe(PATH, event("evt_1"));
     let header = format!("Stripe-Signature: {}", request.headers.last().unwrap().1);
     site.write("body.json", &request.body);
     site.write("headers.txt", format!("\u{feff}POST / HTTP/1.1\r\nAccept: */*\r\n{}\r\n\r\n", header.to_lowercase()));

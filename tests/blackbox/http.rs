@@ -39,7 +39,8 @@ fn pipelined_replies_keep_the_order_of_their_requests() {
     let server = start();
     // Only the first two of each round wait for the disk.
     let round = |id| {
-        let (forged, lost) = (Request { body: "{}".into(), ..delivery(id) }, stripe("/hooks/other", "{}"));
+        let forged = Request { body: "{}".into(), ..delivery(id) };
+        let lost = stripe("/hooks/other", "{}");
         [delivery(id), delivery(id), forged, lost, Request::get(PATH), Request::get("/healthz")]
     };
     let verdicts =
@@ -63,7 +64,8 @@ fn the_signature_covers_the_body_without_its_chunks_or_gzip() {
 #[test]
 fn a_sender_that_expects_continue_is_told_to_go_on_or_is_spared_its_upload() {
     let server = start();
-    let (mut connection, waiting) = (server.connect(), delivery(2).header("Expect", "100-continue"));
+    let mut connection = server.connect();
+    let waiting = delivery(2).header("Expect", "100-continue");
     connection.write([delivery(1).bytes(), waiting.head()].concat());
     assert_eq!([connection.receive().status, connection.receive().status], [200, 100]);
     connection.write(&waiting.body);
@@ -98,11 +100,13 @@ fn a_source_answers_on_its_own_paths_with_or_without_a_query_or_slash() {
 #[test]
 fn a_request_may_be_split_at_any_byte() {
     let server = start();
-    let (mut connection, mut expected) = (server.connect(), Vec::new());
+    let mut connection = server.connect();
+    let mut expected = Vec::new();
     for form in [|request| request, |request: Request| request.chunked(30)] {
         for at in 1..form(delivery(1000)).bytes().len() {
             let id = 1000 + expected.len();
-            let (probe, bytes) = (Request::get("/healthz").bytes(), form(delivery(id)).bytes());
+            let probe = Request::get("/healthz").bytes();
+            let bytes = form(delivery(id)).bytes();
             // The probe's reply shows that the server has read the first part by itself.
             connection.write([&probe, &bytes[..at]].concat());
             assert_eq!(connection.receive().verdict(), "ok");
@@ -117,7 +121,8 @@ fn a_request_may_be_split_at_any_byte() {
 #[test]
 fn a_sender_that_half_closes_gets_its_replies_and_a_cut_request_is_not_stored() {
     let server = start();
-    let (mut connection, cut) = (server.connect(), delivery(3).bytes());
+    let mut connection = server.connect();
+    let cut = delivery(3).bytes();
     connection.write([&delivery(1).bytes(), &delivery(2).bytes(), &cut[..cut.len() - 1]].concat());
     connection.socket().shutdown(Shutdown::Write).unwrap();
     assert_eq!([connection.receive().verdict(), connection.receive().verdict()], ["accepted"; 2]);

@@ -61,7 +61,8 @@ fn an_index_that_is_ahead_of_the_log_is_not_trusted() {
 
 #[test]
 fn another_logs_index_is_not_trusted() {
-    let (mut server, mut other) = (filled(10, ""), Server::start(&config("")));
+    let mut server = filled(10, "");
+    let mut other = Server::start(&config(""));
     send_each(&other, 11..=15, "accepted");
     hand_over(&other);
     [&mut server, &mut other].into_iter().for_each(Server::stop);
@@ -82,7 +83,8 @@ fn healthz_fails_while_lookups_do_and_recovers_without_a_delivery() {
     assert_eq!(health(), 200);
 
     // A file in the folder's place keeps the index from being rebuilt.
-    let (index, aside) = (server.data_dir().join("index"), server.path("aside"));
+    let index = server.data_dir().join("index");
+    let aside = server.path("aside");
     fs::rename(&index, &aside).unwrap();
     fs::write(&index, "").unwrap();
     for (path, bytes) in files(&aside) {

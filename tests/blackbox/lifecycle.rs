@@ -17,7 +17,8 @@ fn delivery(id: &str) -> Request {
 /// Sends on several connections until the server is gone, which `end` sees to. Gives the ids that got 200, and those
 /// that got no reply.
 fn under_load(server: &mut Server, round: usize, end: impl FnOnce(&mut Server)) -> (Vec<String>, Vec<String>) {
-    let (connections, sent) = (Vec::from_iter((0..16).map(|_| server.connect())), AtomicUsize::new(0));
+    let connections = Vec::from_iter((0..16).map(|_| server.connect()));
+    let sent = AtomicUsize::new(0);
     let send = |mut connection: Connection| {
         let mut acknowledged = Vec::new();
         loop {
@@ -40,7 +41,8 @@ fn under_load(server: &mut Server, round: usize, end: impl FnOnce(&mut Server)) 
 
 /// Returns once the server's one shard is draining.
 pub fn begin_drain(server: &mut Server, signal: Signal) {
-    let (mut probe, health) = (server.connect(), Request::get("/healthz"));
+    let mut probe = server.connect();
+    let health = Request::get("/healthz");
     assert_eq!(probe.send(&health).status, 200);
     server.process.signal(signal);
     wait_until("it drains", || probe.send(&health).header("connection") == Some("close"));
@@ -48,7 +50,8 @@ pub fn begin_drain(server: &mut Server, signal: Signal) {
 
 #[test]
 fn kill_9_under_load_loses_nothing_whatever_the_next_number_of_shards() {
-    let (mut server, mut sent) = (Server::start(&config("")), BTreeSet::new());
+    let mut server = Server::start(&config(""));
+    let mut sent = BTreeSet::new();
     for shards in [5, 1, 3] {
         let (acknowledged, unanswered) = under_load(&mut server, shards, Server::kill);
         server.configure(&config(&format!("shards = {shards}")));

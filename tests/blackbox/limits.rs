@@ -73,7 +73,8 @@ fn doubtful_framing_gets_400_and_a_close() {
 
 #[test]
 fn a_header_may_offer_16_signatures() {
-    let (server, genuine) = (start("", ""), delivery("evt_1"));
+    let server = start("", "");
+    let genuine = delivery("evt_1");
     let with_others = |count| {
         let list = format!("v1={},", "0".repeat(64)).repeat(count) + &genuine.headers.last().unwrap().1;
         genuine.clone().header("Stripe-Signature", list)
@@ -105,7 +106,8 @@ fn a_trickle_does_not_put_off_the_deadline_of_a_head_or_a_body() {
         ("body_timeout", delivery("").header("Content-Length", 1 << 20).head()),
     ] {
         let server = start(&format!("{limit} = \"400ms\""), "");
-        let (mut connection, started) = (server.connect(), Instant::now());
+        let mut connection = server.connect();
+        let started = Instant::now();
         connection.write(start_of_request);
         let mut trickle = connection.socket().try_clone().unwrap();
         std::thread::spawn(move || {
@@ -121,7 +123,8 @@ fn a_trickle_does_not_put_off_the_deadline_of_a_head_or_a_body() {
 #[test]
 fn an_idle_connection_is_closed() {
     let server = start("idle_timeout = \"1s\"", "");
-    let (mut unused, mut used) = (server.connect(), server.connect());
+    let mut unused = server.connect();
+    let mut used = server.connect();
     assert_eq!(used.send(&delivery("evt_1")).verdict(), "accepted");
     assert!(unused.is_closed() && used.is_closed());
 }
@@ -129,7 +132,8 @@ fn an_idle_connection_is_closed() {
 #[test]
 fn a_sender_that_does_not_read_is_cut_off() {
     let server = start("send_timeout = \"300ms\"", "");
-    let (mut connection, requests) = (server.connect(), b"GET /healthz HTTP/1.1\r\n\r\n".repeat(1000));
+    let mut connection = server.connect();
+    let requests = b"GET /healthz HTTP/1.1\r\n\r\n".repeat(1000);
     let error = (0..4000).find_map(|_| connection.socket().write_all(&requests).err()).expect("it is cut off");
     assert!(matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe), "{error}");
     assert_eq!(server.send(&delivery("evt_1")).verdict(), "accepted");
@@ -137,7 +141,8 @@ fn a_sender_that_does_not_read_is_cut_off() {
 
 #[test]
 fn a_refusal_reaches_a_sender_that_reads_only_after_its_upload() {
-    let (server, body) = (start("", "max_body = \"1MiB\""), vec![b'x'; 20 << 20]);
+    let server = start("", "max_body = \"1MiB\"");
+    let body = vec![b'x'; 20 << 20];
     let upload = Request::post(PATH, &body);
     assert_eq!(server.send(&upload).verdict(), "413 body_too_large");
     assert_eq!(server.send(&upload.chunked(50_000)).verdict(), "413 body_too_large");

@@ -42,12 +42,14 @@ fn senders_are_served_in_512_mib_beside_10_000_idlers_and_100_unsigned_uploads()
     let server = Server::start(&config("[limits]\nheader_timeout = \"5m\""));
     let mut idlers = connect_many(server.address, 10_000);
     idlers.iter_mut().step_by(2).for_each(|idler| idler.write(format!("POST {PATH} HTTP/1.1\r\nX-Slow: ")));
-    let (upload, uploaders, refused) =
-        (Request::post(PATH, vec![0; 25 * MIB]).bytes(), connect_many(server.address, 100), AtomicUsize::new(0));
+    let upload = Request::post(PATH, vec![0; 25 * MIB]).bytes();
+    let uploaders = connect_many(server.address, 100);
+    let refused = AtomicUsize::new(0);
     std::thread::scope(|scope| {
         let sockets = Vec::from_iter(uploaders.into_iter().map(|mut uploader| {
             let socket = uploader.socket().try_clone().unwrap();
-            let (all_but_one_byte, refused) = (&upload[..upload.len() - 1], &refused);
+            let all_but_one_byte = &upload[..upload.len() - 1];
+            let refused = &refused;
             scope.spawn(move || {
                 let reply = uploader.socket().write_all(all_but_one_byte).and_then(|()| uploader.try_receive());
                 refused.fetch_add(usize::from(reply.is_ok_and(|reply| reply.status == 503)), Relaxed);
@@ -72,8 +74,10 @@ fn senders_are_served_in_512_mib_beside_10_000_idlers_and_100_unsigned_uploads()
 #[test]
 fn unfinished_heads_are_dropped_before_they_pass_the_memory_limit() {
     let server = Server::start(&config("shards = 1\n[limits]\nbuffered = \"32MiB\"\nheader_timeout = \"5m\""));
-    let (mut hoarders, before) = (connect_many(server.address, 2000), peak_memory_mib(&server));
-    let (mut genuine, request) = (server.connect(), delivery(1, 0).bytes());
+    let mut hoarders = connect_many(server.address, 2000);
+    let before = peak_memory_mib(&server);
+    let mut genuine = server.connect();
+    let request = delivery(1, 0).bytes();
     genuine.write(&request[..100]);
     let head = format!("POST {PATH} HTTP/1.1\r\nX-Long: {}", "x".repeat(60_000));
     hoarders.iter_mut().for_each(|hoarder| hoarder.write(&head));
@@ -112,7 +116,8 @@ fn stalled_upload(server: &Server) -> Connection {
 #[test]
 fn uploads_on_kept_alive_connections_wait_for_room_like_any_other() {
     let mut server = Server::start(&config("shards = 1\n[limits]\nbuffered = \"16MiB\"\ncommit_timeout = \"1m\""));
-    let (health, mut connections) = (Request::get("/healthz"), connect_many(server.address, 30));
+    let health = Request::get("/healthz");
+    let mut connections = connect_many(server.address, 30);
     connections.iter_mut().for_each(|connection| assert_eq!(connection.send(&health).status, 200));
     let uploads = Vec::from_iter((0..30).map(|id| delivery(id, 2 * MIB).bytes()));
     let (mut stalled, _waiting) = (stalled_upload(&server), stalled_upload(&server));
@@ -144,11 +149,13 @@ fn an_upload_that_runs_out_of_time_after_a_wait_for_room_gets_503() {
 fn senders_are_served_beside_more_endless_pipelines_than_there_are_receive_buffers() {
     let server = Server::start(&config("shards = 1"));
     let pipeline = Request::post(PATH, vec![0; 4000]).bytes().repeat(100);
-    let (flooders, flooding) = (connect_many(server.address, 150), AtomicUsize::new(0));
+    let flooders = connect_many(server.address, 150);
+    let flooding = AtomicUsize::new(0);
     let verdicts = std::thread::scope(|scope| {
         let sockets = Vec::from_iter(flooders.into_iter().map(|mut flooder| {
             let [socket, mut reader] = [(); 2].map(|()| flooder.socket().try_clone().unwrap());
-            let (pipeline, flooding) = (&pipeline, &flooding);
+            let pipeline = &pipeline;
+            let flooding = &flooding;
             scope.spawn(move || std::io::copy(&mut reader, &mut std::io::sink()));
             scope.spawn(move || {
                 flooding.fetch_add(1, Relaxed);
@@ -169,7 +176,8 @@ fn a_flood_of_gzip_bombs_and_pipelined_forgeries_is_shed_while_senders_are_serve
     // A debug build on a busy host needs longer than the default to inflate and verify 64 MiB.
     let server = Server::start(&config("shards = 1\n[limits]\ncommit_timeout = \"1m\""));
     let forged = |body: Vec<u8>| Request { body, ..delivery("forged", 0) };
-    let (bomb, mut flooder) = (forged(vec![0; 25 * MIB]).gzipped(), server.connect());
+    let bomb = forged(vec![0; 25 * MIB]).gzipped();
+    let mut flooder = server.connect();
     wait_until("bombs are no longer inflated", || flooder.send(&bomb).verdict() == "503 overloaded");
     let pipeline = [vec![bomb; 2], vec![forged(b"{}".into()); 50]].concat();
     wait_until("forgeries are no longer checked", || flooder.verdicts(&pipeline).last().unwrap() == "503 overloaded");
@@ -196,7 +204,8 @@ fn a_stalled_disk_gives_503_in_bounded_memory_and_loses_nothing() {
     assert_eq!((reply.status, reply.header("retry-after")), (503, Some("5")));
     wait_until("it is unhealthy", || health() == 503);
 
-    let (before, mut connection) = (peak_memory_mib(&server), server.connect());
+    let before = peak_memory_mib(&server);
+    let mut connection = server.connect();
     for round in 0..6 {
         let flood = Vec::from_iter((0..1000).map(|id| delivery(format!("{round}-{id}"), 20_000)));
         assert!(connection.verdicts(&flood).iter().all(|verdict| verdict.starts_with("503")));
@@ -226,7 +235,8 @@ fn out_of_descriptors_it_neither_spins_nor_dies() {
     // Senders cannot keep the last descriptors, but the admin socket can.
     let hoard = Vec::from_iter((0..200).map(|_| server.connect_admin()));
     wait_until("none is left", || open_files() == 200);
-    let (mut late, before) = (server.connect(), cpu_ms(&server));
+    let mut late = server.connect();
+    let before = cpu_ms(&server);
     late.write(delivery(3, 0).bytes());
     std::thread::sleep(Duration::from_secs(1));
     assert!(cpu_ms(&server) - before < 150);

@@ -21,8 +21,10 @@ fn delivery(id: &str, url: &str) -> Request {
 
 fn delivery_at(id: &str, url: &str, time: u64) -> Request {
     let key = PrivateKeyDer::from_pem_slice(include_bytes!("../keys/signer.key")).unwrap();
-    let (key, body) = (RsaKeyPair::from_pkcs8(key.secret_der()).unwrap(), event(id));
-    let (time, mut signature) = (jiff::Timestamp::from_second(time as i64).unwrap(), [0; 256]);
+    let key = RsaKeyPair::from_pkcs8(key.secret_der()).unwrap();
+    let body = event(id);
+    let time = jiff::Timestamp::from_second(time as i64).unwrap();
+    let mut signature = [0; 256];
     let signed = format!("T1|{time}|WEBHOOK1|{}", crc32fast::hash(body.as_bytes()));
     key.sign(&RSA_PKCS1_SHA256, &ring::rand::SystemRandom::new(), signed.as_bytes(), &mut signature).unwrap();
     Request::post("/hooks/paypal", body)
@@ -54,8 +56,10 @@ impl StandIn {
         let tls = rustls::ServerConfig::builder_with_provider(hooklog::http::crypto_provider().clone());
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let tls = Arc::new(tls.with_single_cert(vec![identity.cert.der().clone()], key).unwrap());
-        let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::default()));
-        let (address, record) = (listener.local_addr().unwrap(), asked.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let asked = Arc::new(Mutex::default());
+        let address = listener.local_addr().unwrap();
+        let record = asked.clone();
         std::thread::spawn(move || {
             listener.incoming().for_each(|socket| _ = serve(socket.unwrap(), &tls, &record, pages))
         });
@@ -114,7 +118,8 @@ fn serve(
 
 #[test]
 fn the_certificate_is_fetched_once_while_other_deliveries_go_on() {
-    let (paypal, url) = (StandIn::start(), format!("{CERTS}/CERT-1"));
+    let paypal = StandIn::start();
+    let url = format!("{CERTS}/CERT-1");
     let server = paypal.server(&source("billing", "stripe"));
     let deliveries = ["WH-1", "WH-2", "WH-3"].map(|id| delivery(id, &url).bytes());
     let stall = paypal.asked.lock();
@@ -161,7 +166,8 @@ fn a_failed_fetch_is_a_503_and_another_host_is_never_asked() {
 fn a_held_reply_has_a_deadline_and_few_fetches_run_at_once() {
     let paypal = StandIn::start();
     let server = paypal.server("[limits]\ncommit_timeout = '200ms'");
-    let (request, mut connection) = (delivery("WH-1", ""), server.connect());
+    let request = delivery("WH-1", "");
+    let mut connection = server.connect();
     let naming = |number| request.clone().header("PayPal-Cert-Url", format!("{CERTS}/MADE-UP-{number}")).bytes();
     let stall = paypal.asked.lock();
     connection.write((0..12).flat_map(naming).collect::<Vec<_>>());

@@ -40,7 +40,8 @@ impl Authority {
 
     /// It expires as `year` begins.
     pub fn issue_until(&self, name: &str, year: i32) -> Identity {
-        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), new_key().unwrap());
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        let key = new_key().unwrap();
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
         params.use_authority_key_identifier_extension = true;
         Identity { cert: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }

@@ -45,7 +45,8 @@ fn haproxy_passes_addresses_on_in_each_way() {
     let ca = Authority::new("Test CA");
     let proxies = "[proxy]\nprotocol_from = \"127.0.0.2\"\nforwarded_for_from = \"127.0.0.3\"\n";
     let server = Server::start_in(ca.site(&(source("billing", "stripe") + TLS + proxies)));
-    let (plain, tls) = (server.address, tls_address(&server));
+    let plain = server.address;
+    let tls = tls_address(&server);
     let fronts = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|free| free.local_addr().unwrap());
     let [v1, v2, http]: [SocketAddr; 3] = fronts;
     let config = format!(

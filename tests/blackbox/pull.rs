@@ -99,7 +99,8 @@ fn a_long_poll_ends_with_the_first_match_or_with_its_wait() {
 fn paging_backwards_gives_each_event_once() {
     let server = filled(60);
     for (filter, limit, step) in [("", 7, 1), ("", 100, 1), ("&source=code", 1, 3), ("&source=code", 11, 3)] {
-        let (mut seen, mut before) = (vec![], Some("61".to_owned()));
+        let mut seen = vec![];
+        let mut before = Some("61".to_owned());
         while let Some(offset) = before {
             let response = get(&server, &format!("?order=newest&limit={limit}&before={offset}{filter}"));
             assert!(page(&response).0.len() <= limit);
@@ -133,7 +134,8 @@ fn a_long_backlog_is_the_same_from_the_api_and_from_the_files() {
     for number in 0..100 {
         connection.send(&github("/hooks/code", &number.to_string(), format!("{number:9}\n").repeat(25_000)));
     }
-    let (mut lines, mut next) = (String::new(), "1".to_owned());
+    let mut lines = String::new();
+    let mut next = "1".to_owned();
     while next != "101" {
         let response = get(&server, &format!("?from={next}"));
         (lines, next) = (lines + &response.text(), response.header("hooklog-next").unwrap().to_owned());
@@ -182,7 +184,8 @@ fn one_event_and_its_exact_bytes_are_served_but_never_as_a_page() {
         let mut request = github("/hooks/code", &format!("{offset}"), body).header("Content-Type", "text/html");
         request.headers.extend([("X-Twice".into(), "a".into()), ("x-twice".into(), "b\u{9b}".into())]);
         server.send(&request);
-        let (one, exact) = (get(&server, &format!("/{offset}")), get(&server, &format!("/{offset}/body")));
+        let one = get(&server, &format!("/{offset}"));
+        let exact = get(&server, &format!("/{offset}/body"));
         assert_eq!(one.json(), server.events()[offset - 1]);
         assert_eq!((&body_of(&one.json())[..], &exact.body[..]), (body, body));
         assert_eq!(one.json()["headers"]["x-twice"], "a, b\u{9b}");

@@ -139,7 +139,8 @@ fn a_flood_is_counted_stays_within_the_budget_and_pushes_nothing_out() {
     server.stop();
     server.restart();
 
-    let (usage, status) = (listing(&server)["sources"].clone(), server.status());
+    let usage = listing(&server)["sources"].clone();
+    let status = server.status();
     assert_eq!(usage[0]["kept"].as_u64().unwrap() + usage[0]["not_kept"].as_u64().unwrap(), 610);
     assert_eq!((&usage[1]["kept"], &usage[1]["not_kept"]), (&json!(1), &json!(0)));
     assert_eq!(status["sources"][0]["rejects"]["not_kept"], usage[0]["not_kept"]);
@@ -286,7 +287,8 @@ fn damage_costs_only_the_rejects_that_it_touches() {
         server.send(&github("/hooks/code", body, format!("<{body}>")));
     }
     server.stop();
-    let (path, mut bytes) = (files(&server, "code").remove(0), on_disk(&server, "code"));
+    let path = files(&server, "code").remove(0);
+    let mut bytes = on_disk(&server, "code");
     let at = memchr::memmem::find(&bytes, b"<flipped>").unwrap();
     bytes[at] ^= 1;
     fs::write(path, &bytes[..bytes.len() - 1]).unwrap();

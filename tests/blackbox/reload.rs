@@ -82,7 +82,8 @@ fn requests_that_are_half_read_stay_with_their_sources() {
     let server = Server::start(&(source("removed", "stripe") + &source("moved", "stripe")));
     let begun = ["removed", "moved"].map(|name| {
         let request = stripe(&format!("/hooks/{name}"), event(name)).header("Expect", "100-continue");
-        let (bytes, mut connection) = (request.bytes(), server.connect());
+        let bytes = request.bytes();
+        let mut connection = server.connect();
         connection.write(&bytes[..bytes.len() - request.body.len()]);
         assert_eq!(connection.receive().status, 100);
         (connection, request.body)
@@ -106,9 +107,11 @@ fn reloads_under_load_refuse_lose_and_double_nothing() {
         source(&format!("passing{round}"), "github") + &shifted.collect::<String>()
     };
     let server = Server::start(&config(0));
-    let (is_over, answered) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let is_over = AtomicBool::new(false);
+    let answered = AtomicUsize::new(0);
     let send_until_over = |name: &str| {
-        let (mut connection, mut ids) = (server.connect(), Vec::new());
+        let mut connection = server.connect();
+        let mut ids = Vec::new();
         while !is_over.load(SeqCst) && ids.len() < 100_000 {
             let id = format!("{name}-{}", ids.len());
             connection.write(stripe(&format!("/hooks/{name}"), event(&id)).bytes().repeat(2));

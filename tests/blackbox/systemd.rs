@@ -48,7 +48,8 @@ fn restart_under_load<S: Read + Write>(
     connect: impl Fn() -> io::Result<Connection<S>> + Sync,
 ) {
     let mut server = Server::start_with(activated(&site, socket), site);
-    let (sent, done) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let sent = AtomicUsize::new(0);
+    let done = AtomicBool::new(false);
 
     // Nothing is retried: any error, or any reply but `accepted`, ends the sender.
     let send = |keeps_alive: bool, pause_ms: u64| -> io::Result<()> {

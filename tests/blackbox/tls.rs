@@ -115,7 +115,9 @@ fn certificates_change_under_audited_load() {
 
 #[test]
 fn each_source_judges_client_certificates_by_its_own_authority() {
-    let (ca, bank, shop) = (Authority::new("Test CA"), Authority::new("Bank"), Authority::new("Shop"));
+    let ca = Authority::new("Test CA");
+    let bank = Authority::new("Bank");
+    let shop = Authority::new("Shop");
     let site = ca.site(&format!(
         "{}{}client_ca = \"bank.crt\"\nclient_names = [\"hooks.bank.test\"]\n{}client_ca = \"shop.crt\"\n{TLS}",
         source("open", "stripe"),
@@ -132,7 +134,9 @@ fn each_source_judges_client_certificates_by_its_own_authority() {
             verdict.replace("duplicate", "accepted")
         })
     };
-    let (yes, missing, no) = ("accepted", "403 certificate_missing", "403 certificate_not_allowed");
+    let yes = "accepted";
+    let missing = "403 certificate_missing";
+    let no = "403 certificate_not_allowed";
     for (identity, expected) in [
         (None, [yes, missing, missing]),
         (Some(bank.issue("hooks.bank.test")), [yes, yes, no]),
@@ -190,7 +194,8 @@ fn unfinished_handshakes_stay_within_the_memory_limit() {
 fn pipelined_forgeries_are_shed_when_each_has_a_record_of_its_own() {
     let (ca, _server, address) = start_shards(1, "");
     let forged = |body: Vec<u8>| Request { body, ..delivery("forged") };
-    let (bomb, mut flooder) = (forged(vec![0; 25 << 20]).gzipped(), TlsClient::trusting(&ca.pem()).connect(address));
+    let bomb = forged(vec![0; 25 << 20]).gzipped();
+    let mut flooder = TlsClient::trusting(&ca.pem()).connect(address);
     wait_until("forgeries are no longer checked", || {
         flooder.send(&bomb);
         let stream = flooder.socket();
@@ -227,7 +232,8 @@ fn a_drain_answers_a_request_whose_record_is_half_sent() {
     let (ca, mut server, address) = start_shards(1, "");
     let mut connection = TlsClient::trusting(&ca.pem()).connect(address);
     assert_eq!(connection.send(&delivery("1")).status, 200);
-    let (stream, mut record) = (connection.socket(), Vec::new());
+    let stream = connection.socket();
+    let mut record = Vec::new();
     stream.conn.writer().write_all(&delivery("2").bytes()).unwrap();
     stream.conn.write_tls(&mut record).unwrap();
     let mut wire = Connection::over(stream.sock.try_clone().unwrap());

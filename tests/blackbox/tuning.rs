@@ -35,7 +35,8 @@ fn assert_stores_and_drains(mut server: Server) {
     };
     std::thread::scope(|scope| {
         for lane in 0..8 {
-            let (mut connection, requests) = (server.connect(), Vec::from_iter((0..50).map(|id| delivery(lane, id))));
+            let mut connection = server.connect();
+            let requests = Vec::from_iter((0..50).map(|id| delivery(lane, id)));
             scope.spawn(move || assert_eq!(connection.verdicts(&requests), ["accepted"; 50]));
         }
     });

@@ -30,8 +30,11 @@ impl Handler for Seen {
 }
 
 fn decode(stream: &[u8], largest_piece: usize) -> (Seen, Phase) {
-    let (mut decoder, mut pool, mut seen) = (Decoder::default(), BufferPool::default(), Seen::default());
-    let (mut rng, mut rest) = (Rng::with_seed(stream.len() as u64), stream);
+    let mut decoder = Decoder::default();
+    let mut pool = BufferPool::default();
+    let mut seen = Seen::default();
+    let mut rng = Rng::with_seed(stream.len() as u64);
+    let mut rest = stream;
     while !rest.is_empty() {
         let piece = rest.split_off(..rng.usize(1..=largest_piece).min(rest.len())).unwrap();
         decoder.feed(piece, &mut pool, &mut seen);

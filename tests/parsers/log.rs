@@ -20,7 +20,8 @@ pub fn check(input: &[u8]) {
     }
     let &[flags, faults, ref rest @ ..] = input else { return };
     let Some((faults, bodies)) = rest.split_at_checked(usize::from(faults % 4) * 5) else { return };
-    let (is_closed, memory) = (flags & 1 == 0, Memory::default());
+    let is_closed = flags & 1 == 0;
+    let memory = Memory::default();
     let disk: Arc<dyn Disk> = Arc::new(memory.clone());
     // A body's first byte says how often it is repeated, so that short inputs give frames of several blocks.
     let long = |body: &[u8]| body.repeat(body.first().map_or(0, |&times| usize::from(times) / 4 + 1));
@@ -43,7 +44,8 @@ fn write(disk: &Arc<dyn Disk>, bodies: &[Vec<u8>], closes: bool) {
     let mut writer = Writer::new(disk.clone(), log::recover(disk, 0x0fed_cba9_8765_4321).unwrap(), options);
     let mut frame = writer.next_frame();
     for (offset, body) in (1..).zip(bodies) {
-        let (mut items, mut bytes) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut bytes = Vec::new();
         log::encode_item(&Item { id: Some("id"), body: 0..body.len(), redacted: false }, &mut items);
         delivery(&items, body).encode(&mut bytes);
         frame.push(&[entry(offset)], &Encoded { bytes: &bytes, crc: crc32fast::hash(&bytes), received_at_us: 1 });
@@ -59,7 +61,9 @@ fn write(disk: &Arc<dyn Disk>, bodies: &[Vec<u8>], closes: bool) {
 
 /// Every offset must come with its own bytes, or be named in an error. Gives the number of errors.
 fn read(disk: &Arc<dyn Disk>, view: &View, from: u64, bodies: &[Vec<u8>]) -> usize {
-    let (mut reader, mut expected, mut errors) = (Reader::new(disk.clone(), from), from, 0);
+    let mut reader = Reader::new(disk.clone(), from);
+    let mut expected = from;
+    let mut errors = 0;
     while expected <= view.durable_offset() {
         let before = expected;
         let progress = pollster::block_on(reader.advance(view, |event| {
@@ -120,7 +124,8 @@ impl Memory {
         let file = file % files.len();
         let bytes = files.values_mut().nth(file).unwrap();
         let blocks = bytes.len().div_ceil(BLOCK_BYTES).max(1);
-        let (start, other) = (block % blocks * BLOCK_BYTES, value % blocks * BLOCK_BYTES);
+        let start = block % blocks * BLOCK_BYTES;
+        let other = value % blocks * BLOCK_BYTES;
         let length = BLOCK_BYTES.min(bytes.len() - start.max(other));
         match kind % 4 {
             0 => bytes.iter_mut().skip(start + at + (kind / 32) * 256).take(1).for_each(|byte| *byte ^= value as u8),

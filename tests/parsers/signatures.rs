@@ -25,7 +25,8 @@ static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
 pub fn check(input: &[u8]) {
     let &[provider, place, at, cut, ref text @ ..] = input else { return };
     let provider = usize::from(provider) % CASES.len();
-    let (verifier, case) = (&VERIFIERS[provider], &CASES[provider]);
+    let verifier = &VERIFIERS[provider];
+    let case = &CASES[provider];
     let edit = |old: &[u8]| {
         let at = old.len().min(at.into());
         [&old[..at], text, &old[old.len().min(at + usize::from(cut))..]].concat()

@@ -111,7 +111,8 @@ impl FakeDisk {
 
     /// `apply` is told whether to do all of it.
     fn change<T>(&self, apply: impl FnOnce(&mut State, bool) -> io::Result<T>) -> io::Result<T> {
-        let (succeeds, state) = (self.attempt()?, &mut *self.state());
+        let succeeds = self.attempt()?;
+        let state = &mut *self.state();
         if succeeds {
             return apply(state, true);
         }
@@ -134,7 +135,8 @@ impl State {
     }
 
     pub fn cut_power(&mut self) {
-        let (files, rng) = (&mut self.files, &mut self.rng);
+        let files = &mut self.files;
+        let rng = &mut self.rng;
         for change in files.unsynced_changes.drain(..).filter(|_| rng.bool()) {
             apply(&mut files.synced_names, change);
         }
@@ -317,7 +319,8 @@ impl Disk for FakeDisk {
 
     fn sync(&self, name: &str) -> io::Result<()> {
         self.change(|state, is_whole| {
-            let (is_skipped, crashed) = (state.mutation == Some(Mutation::NoFileSync), state.crashed);
+            let is_skipped = state.mutation == Some(Mutation::NoFileSync);
+            let crashed = state.crashed;
             let inode = state.files.inode(name)?;
             inode.lost_its_pages |= !is_whole && !crashed && inode.is_buffered;
             inode.synced.take_if(|_| is_whole && !is_skipped && !inode.lost_its_pages);
@@ -345,11 +348,14 @@ struct FakeFile {
 
 impl DiskFile for FakeFile {
     fn write_durably(&mut self, position: u64, blocks: &[u8]) -> io::Result<()> {
-        let (succeeds, state) = (self.disk.attempt()?, &mut *self.disk.state());
-        let (start, end) = (position as usize, position as usize + blocks.len());
+        let succeeds = self.disk.attempt()?;
+        let state = &mut *self.disk.state();
+        let start = position as usize;
+        let end = position as usize + blocks.len();
         let length = state.files.inodes[self.number].bytes.len().max(end);
         state.needs_room(length - state.files.inodes[self.number].bytes.len())?;
-        let (inode, rng) = (&mut state.files.inodes[self.number], &mut state.rng);
+        let inode = &mut state.files.inodes[self.number];
+        let rng = &mut state.rng;
         if succeeds && state.mutation != Some(Mutation::NoWriteSync) {
             for bytes in inode.synced.iter_mut().chain([&mut inode.bytes]) {
                 bytes.resize(bytes.len().max(end), 0);
@@ -361,7 +367,8 @@ impl DiskFile for FakeFile {
             return Ok(());
         }
 
-        let (bytes, is_short) = (inode.unsynced(), !succeeds && rng.u8(..3) == 0);
+        let bytes = inode.unsynced();
+        let is_short = !succeeds && rng.u8(..3) == 0;
         bytes.resize(length, 0);
         let reach = if is_short { rng.usize(..blocks.len() / SECTOR_BYTES) } else { usize::MAX };
         let share = if succeeds || is_short || rng.bool() { 1.0 } else { rng.f32() };

@@ -30,7 +30,9 @@ fn known(rig: &Rig, store: &FakeStore) -> Vec<u64> {
 #[test]
 fn a_segment_that_is_restored_gets_its_keys_back() {
     let mut rig = Rig::with_events(7);
-    let (store, file, files) = (FakeStore::new(&rig.disk), rig.file_of(4), rig.files());
+    let store = FakeStore::new(&rig.disk);
+    let file = rig.file_of(4);
+    let files = rig.files();
     rig.disk.remove(&file).unwrap();
     assert_eq!(known_after_start(&rig, &store), [1, 2, 3, 7]);
     rig.disk.write(&file, &files[&file]).unwrap();

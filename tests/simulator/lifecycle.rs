@@ -115,7 +115,8 @@ impl World {
         (self.now.wall_ms, self.true_ms) = (self.now.wall_ms + down_ms as i64, self.true_ms + down_ms);
 
         let store = self.store.clone();
-        let (store, lot) = (&mut *store.state(), self.rng.u8(..12));
+        let store = &mut *store.state();
+        let lot = self.rng.u8(..12);
         if lot < 3 && !store.earlier.is_empty() {
             store.earlier.truncate(self.rng.usize(1..=store.earlier.len()));
             store.content = store.earlier.pop().unwrap();
@@ -151,7 +152,8 @@ impl World {
     }
 
     pub fn upset_index(&mut self) -> Result<()> {
-        let (lot, now) = (self.rng.u8(..4), self.now);
+        let lot = self.rng.u8(..4);
+        let now = self.now;
         self.count_if(lot < 2, "index damaged");
         let store = &mut *self.store.state();
         match lot {

@@ -62,13 +62,15 @@ impl Model {
         sent: &[Sent],
         now_ms: u64,
     ) -> Result<Sightings> {
-        let (end, retained_from) = (view.durable_offset(), view.manifest.retained_from);
+        let end = view.durable_offset();
+        let retained_from = view.manifest.retained_from;
         ensure!(end >= self.end, "the log ended at offset {}, and now ends at {end}", self.end);
         ensure!(
             retained_from <= self.may_be_pruned_before.max(1),
             "offsets before {retained_from} were pruned unasked"
         );
-        let (mut reader, mut sightings) = (Reader::new(disk, from.max(retained_from)), Sightings::default());
+        let mut reader = Reader::new(disk, from.max(retained_from));
+        let mut sightings = Sightings::default();
         loop {
             let mut outcome = Ok(());
             let progress = pollster::block_on(reader.advance(view, |event| {
@@ -93,7 +95,8 @@ impl Model {
     fn see(&mut self, event: Event, sent: &[Sent], now_ms: u64, sightings: &mut Sightings) -> Result<()> {
         let Event { offset, epoch, entry, content } = event;
         let (delivery, item) = content.context("only its keys are left")?;
-        let (number, name) = (delivery.verified_by.parse::<usize>()?, item.id.context("it has no id")?.parse()?);
+        let number = delivery.verified_by.parse::<usize>()?;
+        let name = item.id.context("it has no id")?.parse()?;
         if item.redacted {
             ensure!(self.may_be_redacted.contains(&offset), "it was redacted unasked");
         } else {

@@ -107,7 +107,8 @@ impl World {
             }
             redaction => redaction?,
         };
-        let (start, model) = (self.view().manifest.retained_from, &mut self.model);
+        let start = self.view().manifest.retained_from;
+        let model = &mut self.model;
         offsets.retain(|at| *at >= start && !model.lost.contains(at));
         let is_done = |at: &u64| redaction.offsets.contains(at) || selection.containing.is_some();
         ensure!(offsets.iter().all(is_done), "{:?} were redacted, and not {offsets:?}", redaction.offsets);
@@ -128,14 +129,17 @@ impl World {
 
     pub fn back_up(&mut self) -> Result<()> {
         self.commit()?;
-        let (source, durable_offset, mut model) = (self.disk.reliable(), self.model.end, self.model.clone());
+        let source = self.disk.reliable();
+        let durable_offset = self.model.end;
+        let mut model = self.model.clone();
         self.send()?;
         self.commit()?;
         let Some(on_disk) = Manifest::load(&*source)?.filter(|_| !self.has_crashed()) else { return Ok(()) };
         if on_disk != *self.view().manifest {
             return Ok(());
         }
-        let (manifest, target) = (snapshot(&source, durable_offset)?, FakeDisk::new(self.rng.u64(..)));
+        let manifest = snapshot(&source, durable_offset)?;
+        let target = FakeDisk::new(self.rng.u64(..));
         let mut backup = Backup::begin(&source, &target)?;
         let damage = backup.copy(&manifest, Workers::ONE)?;
         backup.finish(&manifest)?;
@@ -163,7 +167,8 @@ impl World {
     /// Harms one segment of a stopped server, and repairs the log.
     pub fn damage_and_repair(&mut self) -> Result<()> {
         self.commit()?;
-        let (view, disk) = (self.view(), self.disk.reliable());
+        let view = self.view();
+        let disk = self.disk.reliable();
         let victims = Vec::from_iter(view.retained().copied());
         let is_saved = Manifest::load(&*disk)?.as_ref() == Some(&view.manifest) && !self.has_crashed();
         let Some(victim) = self.rng.choice(victims).filter(|_| is_saved) else { return Ok(()) };
@@ -177,7 +182,8 @@ impl World {
             return self.boot();
         }
 
-        let (name, at) = (victim.file_name(), self.rng.usize(..victim.bytes as usize));
+        let name = victim.file_name();
+        let at = self.rng.usize(..victim.bytes as usize);
         // A flipped bit in the last, unsealed write cannot be told from a torn one.
         let harm = self.rng.u8(u8::from(Some(victim) == view.active)..3);
         match harm {

@@ -36,7 +36,8 @@ fn a_torn_last_frame_is_set_aside_whichever_sector_it_lacks() {
         let mut rig = Rig::with_events(5);
         let file = rig.file_of(5);
         rig.edit(&file, |bytes| bytes[BLOCK + sector * 512..][..512].fill(0));
-        let (torn, tail) = (rig.files()[&file][BLOCK..2 * BLOCK].to_vec(), TornTail { file, bytes: 4096..8192 });
+        let torn = rig.files()[&file][BLOCK..2 * BLOCK].to_vec();
+        let tail = TornTail { file, bytes: 4096..8192 };
         assert_eq!(rig.recover().unwrap().torn_tail.as_ref(), Some(&tail));
         let dropped = rig.view().end();
         rig.restart();

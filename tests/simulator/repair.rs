@@ -69,7 +69,8 @@ fn a_lost_manifest_is_rebuilt_with_every_position() {
 #[test]
 fn a_rebuilt_manifest_leaves_out_a_failed_write_and_tells_of_a_missing_segment() {
     let mut rig = Rig::with_events(2);
-    let (file, with_failed_write) = (rig.file_of(1), rig.files());
+    let file = rig.file_of(1);
+    let with_failed_write = rig.files();
     rig.edit(&file, |bytes| bytes[BLOCK..].fill(0));
     rig.restart();
     rig.append(7);
@@ -85,7 +86,8 @@ fn a_rebuilt_manifest_leaves_out_a_failed_write_and_tells_of_a_missing_segment()
 #[test]
 fn a_failed_write_does_not_stand_in_for_a_missing_segment() {
     let mut rig = Rig::with_events(1);
-    let (file, with_failed_write) = (rig.file_of(1), rig.files());
+    let file = rig.file_of(1);
+    let with_failed_write = rig.files();
     rig.edit(&file, |bytes| bytes.fill(0));
     rig.restart();
     rig.append(3);
@@ -106,7 +108,8 @@ fn a_flipped_log_id_does_not_pass_for_another_log() {
 
 #[test]
 fn another_logs_segment_is_set_aside() {
-    let (mut rig, other) = (Rig::with_events(5), Rig::with_events(20));
+    let mut rig = Rig::with_events(5);
+    let other = Rig::with_events(20);
     let stranger = other.file_of(20);
     rig.disk.write(&stranger, &other.files()[&stranger]).unwrap();
     assert_eq!(rig.repair(), [format!("{stranger}.damaged-at-0")]);
@@ -147,7 +150,8 @@ fn a_search_by_time_passes_no_gap_that_may_have_had_that_time() {
     [4, 10].into_iter().for_each(|offset| rig.disk.remove(&rig.file_of(offset)).unwrap());
     rig.repair();
 
-    let (view, at) = (rig.view(), |second| Timestamp::from_second(second).unwrap());
+    let view = rig.view();
+    let at = |second| Timestamp::from_second(second).unwrap();
     let reader = || FileReader::new(rig.disk.shared());
     let first_page = |query: Query| {
         let filter = EventFilter::new(&query, Default::default()).unwrap();

@@ -52,7 +52,8 @@ fn size_takes_the_oldest_and_spares_the_newest() {
 
 #[test]
 fn keys_go_once_both_clocks_have_passed_their_expiry() {
-    let (mut rig, ttl) = (Rig::with_events(4), TTL.as_secs());
+    let mut rig = Rig::with_events(4);
+    let ttl = TTL.as_secs();
     assert_eq!(rig.upkeep.prune_oldest(u64::MAX).unwrap(), Some(2 * BLOCK as u64));
     for (now, freed) in
         [(at(1 << 32, ttl - 1), 0), (at(ttl as i64 - 1, 1 << 32), 0), (at(ttl as i64, ttl), BLOCK as u64)]

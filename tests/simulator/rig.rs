@@ -59,7 +59,8 @@ impl Rig {
         let mut items = Vec::new();
         let now = *self.now();
         let item_at = encode_item(&Item { id: Some(&id), body: 0..1000, redacted: false }, &mut items);
-        let (mut bytes, received_at_us) = (Vec::new(), now.wall_ms * 1000);
+        let mut bytes = Vec::new();
+        let received_at_us = now.wall_ms * 1000;
         let delivery = Delivery {
             received_at_us,
             peer: Ipv4Addr::LOCALHOST.into(),
@@ -117,7 +118,8 @@ impl Rig {
     /// What a reader gets after recovery, such as `1 2 gap(3-4) 5 damaged(6-6)`.
     pub fn read(&self) -> String {
         let view = self.recover().unwrap().view();
-        let (mut reader, mut words) = (Reader::new(self.disk.shared(), view.manifest.retained_from), Vec::new());
+        let mut reader = Reader::new(self.disk.shared(), view.manifest.retained_from);
+        let mut words = Vec::new();
         loop {
             let progress = pollster::block_on(reader.advance(&view, |event| {
                 assert_eq!(event.content.unwrap().1.id, Some(&*event.offset.to_string()));

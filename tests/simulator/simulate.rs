@@ -71,7 +71,9 @@ thread_local! {
 }
 
 fn main() -> ExitCode {
-    let (args, started, report_panic) = (Args::parse(), Instant::now(), std::panic::take_hook());
+    let args = Args::parse();
+    let started = Instant::now();
+    let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         eprintln!("seed {} panicked", SEED.get());
         report_panic(panic);
@@ -99,7 +101,8 @@ pub fn run_seed(seed: u64, mutation: Option<Mutation>) -> (History, anyhow::Resu
 
 /// On every core.
 pub fn run_seeds(seeds: Range<u64>, mutation: Option<Mutation>) -> anyhow::Result<Counts> {
-    let (next, counts) = (AtomicU64::new(seeds.start), parking_lot::Mutex::new(Counts::new()));
+    let next = AtomicU64::new(seeds.start);
+    let counts = parking_lot::Mutex::new(Counts::new());
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed)) {
             let (history, outcome) = run_seed(seed, mutation);

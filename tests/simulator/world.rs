@@ -154,7 +154,8 @@ impl World {
     pub fn add(&mut self, items: Vec<SentItem>, batch: &mut Batch) {
         let number = self.sent.len();
         let length = if self.rng.u8(..8) == 0 { self.rng.usize(..7000) } else { self.rng.usize(1..300) };
-        let (mut body, mut encoded) = (vec![b'a' + (number % 26) as u8; length + 1], Vec::new());
+        let mut body = vec![b'a' + (number % 26) as u8; length + 1];
+        let mut encoded = Vec::new();
         let entries = Vec::from_iter(items.iter().map(|&SentItem { name, key, signed_key }| {
             let start = body.len();
             body.extend(bytes_of(name).bytes());
@@ -261,7 +262,8 @@ impl World {
 
     /// Reads the log as a consumer would, and then holds the answers that have gone out against it.
     pub fn observe(&mut self, from: u64) -> Result<()> {
-        let (view, known_end) = (self.view(), self.model.end);
+        let view = self.view();
+        let known_end = self.model.end;
         let sightings = self.model.observe(self.disk.reliable(), &view, from, &self.sent, self.true_ms)?;
         self.count_if(sightings.accepted_again, "accepted again");
         self.count_if(sightings.repeat, "repeat");
@@ -281,7 +283,8 @@ impl World {
     }
 
     pub fn look_up(&mut self) -> Result<()> {
-        let (log, server) = ((self.view(), self.now), self.server());
+        let log = (self.view(), self.now);
+        let server = self.server();
         if let Some(keys) = server.lookup.take() {
             let answers = server.index.with_store(&|| log.clone(), |store| store.get(&keys));
             server.notices[0].push_back(Notice::LookedUp(answers.ok()));
@@ -292,7 +295,9 @@ impl World {
 
     pub fn index(&mut self) -> Result<()> {
         let drops_early = self.disk.state().mutation == Some(Mutation::EarlyKeyDrop);
-        let (log, prefers_filter, server) = ((self.view(), self.now), self.rng.bool(), self.server());
+        let log = (self.view(), self.now);
+        let prefers_filter = self.rng.bool();
+        let server = self.server();
         if server.indexer.needs_filter() && (prefers_filter || server.flush.is_none()) {
             let filter = server.indexer.build_filter(&|| log.clone());
             server.notices[1].extend(filter.ok().flatten().map(Notice::Filter));
@@ -307,7 +312,9 @@ impl World {
     }
 
     pub fn notify(&mut self) -> Result<()> {
-        let (now, first, server) = (self.now, self.rng.usize(..2), self.server());
+        let now = self.now;
+        let first = self.rng.usize(..2);
+        let server = self.server();
         if let Some(notice) = server.notices[first].pop_front().or_else(|| server.notices[1 - first].pop_front()) {
             server.committer.handle_notice(notice, now);
         }

@@ -23,7 +23,8 @@ use std::sync::Arc;
     responses((status = 200, content_type = "text/plain")))]
 pub(super) async fn get(admin: State<Arc<Admin>>, caller: Caller) -> Result<impl IntoResponse, ApiError> {
     let status = status::collect(&admin, &caller).await?;
-    let (mut registry, mut text) = (Registry::with_prefix("hooklog"), String::new());
+    let mut registry = Registry::with_prefix("hooklog");
+    let mut text = String::new();
     registry.register_collector(Box::new(status));
     prometheus_text::encode(&mut text, &registry).map_err(ApiError::unavailable)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
@@ -31,8 +32,8 @@ pub(super) async fn get(admin: State<Arc<Admin>>, caller: Caller) -> Result<impl
 
 impl Collector for Status {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (mut sheet, parts) =
-            (Sheet(encoder), [problems, server, tls, deliveries, storage, consumers, destinations]);
+        let mut sheet = Sheet(encoder);
+        let parts = [problems, server, tls, deliveries, storage, consumers, destinations];
         parts.iter().try_for_each(|part| part(&mut sheet, self))
     }
 }

@@ -162,7 +162,8 @@ impl<'a> Retry<'a> {
     fn admit(&mut self, mut reject: Reject) {
         let Head { id, peer, received_at_us, .. } = reject.head;
         // The ticket only has to lead back to the reject.
-        let (arrival, ticket) = (Arrival { peer, received_at_us }, Ticket { connection: id, ..Ticket::default() });
+        let arrival = Arrival { peer, received_at_us };
+        let ticket = Ticket { connection: id, ..Ticket::default() };
         self.admitter.stand_in_id = Some(format!("reject {id}"));
         reject.restore(&self.source.verifier);
         let admission = reject

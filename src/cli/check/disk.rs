@@ -50,7 +50,8 @@ pub fn examine(data_dir: &Path, findings: &mut Vec<Finding>) -> Option<Measured>
 }
 
 fn access(data_dir: &Path, nearest: &Path, scratch: &io::Result<TempDir>) -> Finding {
-    let (name, me) = (data_dir.display(), rustix::process::geteuid().as_raw());
+    let name = data_dir.display();
+    let me = rustix::process::geteuid().as_raw();
     match (scratch, data_dir.metadata()) {
         (Err(error), _) => {
             Finding::fail("data folder", format!("cannot write in {}: {}", nearest.display(), error.kind())).remedy(
@@ -113,7 +114,8 @@ fn time_writes(folder: &Folder) -> io::Result<Vec<Duration>> {
 }
 
 fn sync_latency(sorted: &[Duration]) -> Finding {
-    let (median, slowest) = (sorted[sorted.len() / 2], sorted[sorted.len() - 1]);
+    let median = sorted[sorted.len() / 2];
+    let slowest = sorted[sorted.len() - 1];
     let detail = format!("median {median:.1?}, slowest {slowest:.1?}, over {} synced writes", sorted.len());
     if median < SLOW_SYNC {
         return Finding::ok("sync latency", detail);

@@ -64,7 +64,8 @@ fn write_groups(out: &mut impl Write, groups: &[Group], is_filtered: bool) -> io
         return writeln!(out, "{}", if is_filtered { "no kept reject matches" } else { "no rejects are kept" });
     }
     let rows = groups.iter().map(|Group { source, reason, cause, count, first_at, newest, .. }| {
-        let (first, last) = (ago(Some(*first_at)), ago(Some(newest[0].received_at)));
+        let first = ago(Some(*first_at));
+        let last = ago(Some(newest[0].received_at));
         [source.clone(), reason.clone(), cause.clone(), count.to_string(), first, last, newest[0].id.to_string()]
     });
     write_table(out, ["SOURCE", "REASON", "CAUSE", "COUNT", "FIRST", "LAST", "NEWEST ID"], rows)?;

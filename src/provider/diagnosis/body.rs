@@ -95,7 +95,8 @@ fn fix(cause: Cause) -> &'static str {
 
 /// What is lost cannot be put back, so this one cause rests on the request's own evidence.
 pub fn truncation(request: &Request) -> Option<Finding> {
-    let (body, found) = (request.body, request.body.len());
+    let body = request.body;
+    let found = request.body.len();
     let is_unfinished_json = || {
         matches!(body.trim_ascii_start(), [b'{' | b'[', ..])
             && serde_json::from_slice::<serde::de::IgnoredAny>(body).is_err_and(|error| error.is_eof())

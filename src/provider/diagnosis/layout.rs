@@ -87,7 +87,8 @@ impl Layout {
         let after = |at: usize, mark: u8| (*json.get(at)? == mark).then(|| skip_space(json, at + 1));
         let comma: &[u8] = if self.spacing == Spacing::Spaced { b", " } else { b"," };
         out.push(json[start]);
-        let (first_at, mut members) = (out.len(), Vec::new());
+        let first_at = out.len();
+        let mut members = Vec::new();
         while *json.get(at)? != closer {
             if out.len() > first_at {
                 at = after(at, b',')?;

@@ -54,7 +54,8 @@ impl Case<'_> {
             Outcome::Rejected(reason) => (Decision::Reject, Some(reason.as_str().to_owned())),
             Outcome::NeedsCertificate(_) => (Decision::Reject, Some("certificate_unavailable".to_owned())),
         };
-        let (mut findings, mut remaining) = (Vec::new(), Vec::new());
+        let mut findings = Vec::new();
+        let mut remaining = Vec::new();
         if let Outcome::Rejected(reason) = outcome {
             if let Some((trial, undone)) = search.run() {
                 findings = undone;

@@ -67,7 +67,8 @@ impl<'a> Search<'a> {
         let fetched = fetched.unwrap_or_default();
         let (own, scratch, is_cut_short) = Default::default();
         let mut search = Self { case, own, fetched, scratch, max_causes, max_rewritten_bytes, work_left, is_cut_short };
-        let (secrets, options) = (Rc::from(&verifier.keyring.secrets[..]), Rc::new(verifier.keyring.options.clone()));
+        let secrets = Rc::from(&verifier.keyring.secrets[..]);
+        let options = Rc::new(verifier.keyring.options.clone());
         let body = Rc::new(case.request.body.to_vec());
         let starts = verifier.keyring.scheme.variants.iter().map(|variant| {
             let trial = Trial::new(variant.clone().into(), Rc::clone(&secrets), options.clone(), body.clone());
@@ -179,7 +180,8 @@ impl<'a> Search<'a> {
 
     /// The source's secrets in every other scheme whose signature the request has.
     fn foreign_starts(&mut self) -> Vec<Start> {
-        let (case, own) = (self.case, self.own[0].trial.clone());
+        let case = self.case;
+        let own = self.own[0].trial.clone();
         let presets = PRESETS.iter().filter(|scheme| scheme.name != case.verifier.provider());
         let customs = case.others.iter().filter(|(_, other)| other.provider() == "custom");
         let schemes = (presets.map(|scheme| (None, scheme)))
@@ -209,7 +211,8 @@ impl<'a> Search<'a> {
 
     fn attempt(&mut self, trial: &Trial) -> Result<usize, Reason> {
         let Trial { variant, keys, options, body, .. } = trial;
-        let (fetched, now_ms) = (&self.fetched[..], self.case.now_ms);
+        let fetched = &self.fetched[..];
+        let now_ms = self.case.now_ms;
         let decryption_keys = &self.case.verifier.keyring.decryption_keys;
         let attempt =
             Attempt { variant, prepared: keys, fetched, decryption_keys, options, now_ms, checks_time: false };

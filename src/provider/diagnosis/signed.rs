@@ -92,7 +92,8 @@ fn arrangements(case: &Case, variant: &Variant) -> Vec<Vec<Part>> {
 fn respellings(variant: &Variant, sent: &[u8]) -> Vec<(Cause, String)> {
     let Some(ms) = variant.timestamp_unit.parse_ms(sent) else { return Vec::new() };
     let Ok(time) = jiff::Timestamp::from_millisecond(ms) else { return Vec::new() };
-    let (seconds, sent_number) = (ms / 1000, str::from_utf8(sent).ok().and_then(|text| text.parse::<i64>().ok()));
+    let seconds = ms / 1000;
+    let sent_number = str::from_utf8(sent).ok().and_then(|text| text.parse::<i64>().ok());
     let numbers = [seconds, ms].map(|number| {
         (if Some(number) == sent_number { Cause::SignedString } else { Cause::TimestampUnit }, number.to_string())
     });

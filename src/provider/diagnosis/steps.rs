@@ -28,7 +28,8 @@ const REWRITTEN: &str = "If that secret verifies other deliveries: a body rewrit
 
 impl Case<'_> {
     pub(super) fn steps(&self, closest: &Trial, outcome: &Outcome, found: &Found) -> Vec<Step> {
-        let (variant, body) = (&*closest.variant, self.request.body);
+        let variant = &*closest.variant;
+        let body = self.request.body;
         let mut steps = vec![Step::new("provider", self.verifier.provider())];
         steps.push(Step::new("body", format!("{} bytes, SHA-256 {}", body.len(), hex::encode(sha256(&[body])))));
         if let Outcome::Handshake(_) = outcome {
@@ -117,7 +118,8 @@ impl Case<'_> {
     }
 
     fn signed_step(&self, variant: &Variant) -> String {
-        let (request, template) = (signed_unit(variant, &self.request), format!("{:?}", variant.signed.to_string()));
+        let request = signed_unit(variant, &self.request);
+        let template = format!("{:?}", variant.signed.to_string());
         let sent = timestamp(variant, &self.request).unwrap_or_default();
         let mut message = Message::default();
         if variant.signed.parts.is_empty() {
@@ -179,7 +181,8 @@ impl Case<'_> {
     }
 
     pub(super) fn remaining(&self, closest: &Trial, reason: Reason, ended: Option<Secret>) -> Vec<String> {
-        let (variant, request) = (&*closest.variant, &self.request);
+        let variant = &*closest.variant;
+        let request = &self.request;
         if let Some(secret) = ended {
             let label = secret.label.escape_debug();
             return vec![format!("{label} signed it, but is past its `until`. Extend that, or finish the rotation.")];

@@ -50,7 +50,8 @@ pub fn add_findings(case: &Case, trial: &Trial, findings: &mut Vec<Finding>) {
         sent_ms = Some(ms);
     }
     if let Some(sent_ms) = sent_ms.filter(|&ms| !trial.options.tolerates(ms, case.now_ms)) {
-        let (age, tolerance) = (age_in_words(case.now_ms / 1000 - sent_ms / 1000), trial.options.tolerance.as_secs());
+        let age = age_in_words(case.now_ms / 1000 - sent_ms / 1000);
+        let tolerance = trial.options.tolerance.as_secs();
         let fix = "Check both clocks (`timedatectl`). If something on the way holds deliveries back, raise \
                    `tolerance`. For a request that was saved earlier, give `explain` its arrival time with --at.";
         add(Cause::ClockSkew, format!("The timestamp is {age}, and the tolerance is {tolerance} s."), fix.into());

@@ -148,7 +148,8 @@ fn wrong_provider() {
 
 #[test]
 fn digest_encoding_signature_prefix_and_algorithm() {
-    let (source, digest) = (with_secret("github", KEY), mac(hmac::HMAC_SHA256, KEY, BODY));
+    let source = with_secret("github", KEY);
+    let digest = mac(hmac::HMAC_SHA256, KEY, BODY);
     for text in [BASE64_STANDARD.encode(&digest), BASE64_URL_SAFE.encode(&digest)] {
         assert_causes(&source, github(format!("sha256={text}")), "digest_encoding");
     }
@@ -293,7 +294,8 @@ fn a_secret_or_an_escape_that_the_sender_sent_is_not_repeated() {
 
 #[test]
 fn a_large_body_stops_at_the_budget_and_says_so() {
-    let (source, body) = (with_secret("stripe", KEY), "x".repeat(2 << 20));
+    let source = with_secret("stripe", KEY);
+    let body = "x".repeat(2 << 20);
     let diagnosis = diagnose_with(&source, &stripe("another key", TIME, &body, &body), Effort::Quick);
     assert!(diagnosis.cut_short && diagnosis.to_string().contains("time to try"));
     assert_eq!(diagnose_with(&source, &stripe(KEY, "1", &body, &body), Effort::Quick).causes, [Cause::ClockSkew]);

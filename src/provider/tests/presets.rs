@@ -24,7 +24,8 @@ fn every_preset_obeys_the_rules_for_custom_schemes() {
 fn samples_verify_have_a_type_and_are_distinct_events() {
     for name in preset_names() {
         let verifier = verifier(name);
-        let (first, second) = (signed_sample(&verifier, "one"), signed_sample(&verifier, "two"));
+        let first = signed_sample(&verifier, "one");
+        let second = signed_sample(&verifier, "two");
         assert!(type_of(&verifier, &first).is_some(), "{name}");
         let mut renamed = request(&[], "");
         verifier.sampler().sample("one", 0, &mut renamed);

@@ -37,7 +37,8 @@ fn a_clean_restart_sends_nothing_twice() {
 
 #[test]
 fn an_outage_is_probed_and_caught_up_and_makes_no_dead_letter() {
-    let (port, is_up) = (free_port(), Arc::new(AtomicBool::new(false)));
+    let port = free_port();
+    let is_up = Arc::new(AtomicBool::new(false));
     let server = Server::start(&billing_to(
         &format!("http://127.0.0.1:{port}/secret-path"),
         &format!("{QUICK}max_attempts = 2"),

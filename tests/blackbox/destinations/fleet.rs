@@ -15,7 +15,8 @@ fn survive<E>(engine: &mut E, url: &str, break_engine: fn(&mut E), mend_engine: 
     let mut nodes = Vec::from([(); 2].map(|()| Server::start(&format!("shards = 1\n{config}"))));
     let site = Site::empty();
     let (_haproxy, port) = haproxy(&site, &nodes);
-    let (acknowledged, is_over) = (Mutex::new(Vec::new()), AtomicBool::new(false));
+    let acknowledged = Mutex::new(Vec::new());
+    let is_over = AtomicBool::new(false);
     let is_acknowledged = |id: &str| {
         let reply = Connection::open(([127, 0, 0, 1], port).into())
             .and_then(|mut connection| connection.try_send(&stripe("/hooks/billing", event(id))));

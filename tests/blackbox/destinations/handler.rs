@@ -58,7 +58,8 @@ impl Handler {
         let serving = shared.clone();
         std::thread::spawn(move || {
             for socket in listener.incoming().take_while(|_| !serving.is_closed.load(SeqCst)) {
-                let (socket, shared) = (wrap(socket.unwrap()), serving.clone());
+                let socket = wrap(socket.unwrap());
+                let shared = serving.clone();
                 std::thread::spawn(move || serve(BufReader::new(socket), &shared));
             }
         });
@@ -119,7 +120,8 @@ fn serve(mut socket: BufReader<impl Read + Write>, shared: &Shared) -> io::Resul
         parsed.parse(&head).unwrap();
         let owned =
             |header: &httparse::Header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into());
-        let (method, target) = (parsed.method.unwrap().into(), parsed.path.unwrap().into());
+        let method = parsed.method.unwrap().into();
+        let target = parsed.path.unwrap().into();
         let request = Request { method, target, headers: parsed.headers.iter().map(owned).collect(), body: vec![] };
         let mut received = Received { request, at: Instant::now(), was_accepted: false };
         received.request.body = vec![0; received.header("content-length").map_or(0, |length| length.parse().unwrap())];

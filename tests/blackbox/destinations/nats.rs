@@ -18,7 +18,8 @@ fn two_nodes_publish_each_event_once_under_its_sources_subject() {
     nats.create_stream(|_| {});
     post(&nodes[1], 100..300);
     // A server that searches for its own headers would find these.
-    let (odd, topic) = (b"\0\xFF\r\n", "Nats-Expected-Stream: other");
+    let odd = b"\0\xFF\r\n";
+    let topic = "Nats-Expected-Stream: other";
     let hostile = |id| shopify("/hooks/shop", id, odd).header("X-Shopify-Topic", topic).header("Nats-Msg-Id", "same");
     nodes[0].connect().verdicts(&["w1", "w2"].map(hostile));
     nodes.iter().for_each(|node| assert_eq!(settle(node, "bus")["dead_letters"], 0));
@@ -31,7 +32,8 @@ fn two_nodes_publish_each_event_once_under_its_sources_subject() {
     };
     assert_eq!(messages.len(), 302);
     assert!((0..300).map(|id| id.to_string()).all(|id| with_id(&id).payload == event(&id)));
-    let (second, header) = (with_id("w2"), |name| with_id("w2").headers.get(name).unwrap().as_str());
+    let second = with_id("w2");
+    let header = |name| with_id("w2").headers.get(name).unwrap().as_str();
     assert_eq!((second.subject.as_str(), &*second.payload), ("hooklog.shop", &odd[..]));
     assert_eq!((header("Hooklog-Repeat-Of"), header("Hooklog-Offset")), ("201", "202"));
     assert_eq!(serde_json::from_str::<Value>(header("Hooklog-Headers")).unwrap()["x-shopify-topic"], topic);

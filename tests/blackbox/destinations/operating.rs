@@ -25,7 +25,8 @@ fn a_replay_goes_by_offsets_or_by_time_and_outlives_a_kill() {
     (1..=6).for_each(|id| post(&server, [id]));
     settle(&server, "app");
     let time = |offset: usize| server.events()[offset - 1]["received_at"].as_str().unwrap().to_owned();
-    let (second, fifth) = (time(2), time(5));
+    let second = time(2);
+    let fifth = time(5);
     for (range, ids) in [
         (&["--from", "3", "--to", "4"][..], &["3", "4"][..]),
         (&["--since", &second, "--until", &fifth], &["2", "3", "4"]),
@@ -53,7 +54,9 @@ fn a_replay_goes_by_offsets_or_by_time_and_outlives_a_kill() {
 
 #[test]
 fn reloads_add_move_and_remove_destinations_and_a_removed_one_keeps_its_place() {
-    let (first, second, late) = (Handler::accepting(), Handler::accepting(), Handler::accepting());
+    let first = Handler::accepting();
+    let second = Handler::accepting();
+    let late = Handler::accepting();
     let mut server = Server::start(&source("billing", "stripe"));
     post(&server, [1]);
     let only_new = destination("late", &late.url) + "sign = \"none\"\nstart = \"new\"\n";

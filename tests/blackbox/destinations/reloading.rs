@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 /// Reloads with each config while four senders expect every delivery to be accepted. Returns their ids.
 fn reload_under_load(server: &Server, configs: impl Iterator<Item = String>) -> BTreeSet<String> {
-    let (is_over, sent) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let is_over = AtomicBool::new(false);
+    let sent = AtomicUsize::new(0);
     let send = || {
         let mut connection = server.connect();
         while !is_over.load(SeqCst) && sent.load(SeqCst) < 20_000 {

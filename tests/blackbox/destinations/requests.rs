@@ -71,7 +71,8 @@ fn the_webhook_id_is_the_same_on_every_attempt_and_host_and_each_secret_signs() 
     post(&hosts[1], ["other", "evt"]);
     settle(&hosts[1], "app");
 
-    let (attempts, other) = (handler.attempts("evt"), handler.attempts("other").remove(0));
+    let attempts = handler.attempts("evt");
+    let other = handler.attempts("other").remove(0);
     let id = attempts[0].header("webhook-id").unwrap();
     assert_eq!(Vec::from_iter(attempts.iter().map(|attempt| attempt.header("webhook-id").unwrap())), [id; 3]);
     assert_ne!(other.header("webhook-id"), Some(id));
@@ -150,7 +151,8 @@ fn each_provider_with_a_shared_secret_is_signed_afresh_so_that_its_scheme_verifi
     };
     let sources = |hex| providers.iter().map(|name| section(name, hex)).collect::<String>();
     // The events are stored under one secret and pushed under another, so no old signature can pass.
-    let (mut first, second) = (Server::start(&sources("aa")), Server::start(&sources("bb")));
+    let mut first = Server::start(&sources("aa"));
+    let second = Server::start(&sources("bb"));
     first.keep_address();
     providers.iter().for_each(|name| drop(first.run(&["send", name]).success()));
     first.stop();
@@ -166,7 +168,8 @@ fn each_provider_with_a_shared_secret_is_signed_afresh_so_that_its_scheme_verifi
 
 #[test]
 fn a_batch_item_goes_alone_or_back_in_its_envelope() {
-    let (bare, wrapped) = (Handler::accepting(), Handler::accepting());
+    let bare = Handler::accepting();
+    let wrapped = Handler::accepting();
     let config = [
         source("debits", "gocardless"),
         destination("bare", &bare.url) + "sign = \"none\"\n",
@@ -225,7 +228,8 @@ fn filters_pick_by_source_type_repeat_and_field() {
 
 #[test]
 fn concurrency_is_used_and_kept_to() {
-    let (inside, most) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let inside = AtomicUsize::new(0);
+    let most = Arc::new(AtomicUsize::new(0));
     let seen = most.clone();
     let handler = Handler::start(move |_| {
         seen.fetch_max(inside.fetch_add(1, SeqCst) + 1, SeqCst);

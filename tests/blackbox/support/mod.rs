@@ -31,7 +31,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Polls until `probe` has a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(1);
     loop {
         if let Some(value) = probe() {
             return value;

@@ -26,7 +26,8 @@ pub enum NatsLogin {
 }
 
 pub(super) fn read(urls: &str, at: &Value, table: &Table, tls: &ClientTls) -> Result<Nats, ConfigError> {
-    let (mut servers, mut in_url) = (Vec::new(), None);
+    let mut servers = Vec::new();
+    let mut in_url = None;
     for text in urls.split(',') {
         let mut url = parse_url(text, at)?;
         if !["nats", "tls"].contains(&url.scheme()) {

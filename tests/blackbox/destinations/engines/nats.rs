@@ -19,11 +19,13 @@ impl Nats {
     pub fn start(count: usize, settings: &str) -> Self {
         let [ports, route_ports] = [(); 2].map(|()| Vec::from_iter((0..count).map(|_| free_port())));
         let routes = Vec::from_iter(route_ports.iter().map(|port| format!("\"nats://127.0.0.1:{port}\""))).join(",");
-        let (servers, options) = (Vec::from_iter((0..count).map(|_| None)), Box::new(Default::default));
+        let servers = Vec::from_iter((0..count).map(|_| None));
+        let options = Box::new(Default::default);
         let mut nats = Self { ports, servers, site: Site::empty(), options };
         for (number, route_port) in route_ports.iter().enumerate() {
             let cluster = format!("cluster {{ name: test, listen: \"127.0.0.1:{route_port}\", routes: [{routes}] }}");
-            let (port, cluster) = (nats.ports[number], if count > 1 { &cluster } else { "" });
+            let port = nats.ports[number];
+            let cluster = if count > 1 { &cluster } else { "" };
             let own =
                 format!("server_name: n{number}\nlisten: \"127.0.0.1:{port}\"\njetstream {{ store_dir: n{number} }}");
             nats.site.write(&format!("n{number}.conf"), [&own, cluster, settings].join("\n"));
@@ -91,7 +93,8 @@ impl Nats {
 
     pub fn messages(&self) -> Vec<StreamMessage> {
         self.ask(async |context| {
-            let (stream, mut messages) = (context.get_stream("HOOKLOG").await?, Vec::new());
+            let stream = context.get_stream("HOOKLOG").await?;
+            let mut messages = Vec::new();
             for sequence in 1..=stream.cached_info().state.last_sequence {
                 messages.push(stream.get_raw_message(sequence).await?);
             }

@@ -79,7 +79,8 @@ fn the_common_parameters_are_taken_as_psql_does() {
 
 #[test]
 fn tls_is_verified_and_a_password_and_a_client_certificate_log_in_a_role_that_may_only_write() {
-    let (authority, stranger) = (Authority::new("ours"), Authority::new("theirs"));
+    let authority = Authority::new("ours");
+    let stranger = Authority::new("theirs");
     let own = authority.issue("localhost");
     let access = "local all all trust\nhostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca\n";
     let files =
