@@ -298,7 +298,10 @@ fn default_shards(tuning: &Tuning) -> usize {
     if !tuning.cores.is_empty() {
         return tuning.cores.len().min(MAX_SHARDS);
     }
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    // Where a core can be spared, it is left to the committer.
+    shards_for(std::thread::available_parallelism().map_or(1, NonZero::get))
+}
+
+/// Where a core can be spared, it is left to the committer.
+fn shards_for(cores: usize) -> usize {
     if cores >= 4 { cores - 1 } else { cores }.min(MAX_DEFAULT_SHARDS)
 }

@@ -191,3 +191,8 @@ fn the_data_folder_is_found_without_the_secrets() {
     assert!(config.is_err());
     assert_eq!(data_dir(Some(&folder.path().join("hooklog.toml"))).unwrap(), folder.path().join("data"));
 }
+
+#[test]
+fn from_four_cores_up_one_has_no_shard() {
+    assert_eq!([1, 2, 3, 4, 8].map(shards_for), [1, 2, 3, 3, 7]);
+}

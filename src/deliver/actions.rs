@@ -82,7 +82,7 @@ impl Destination {
             }
             None => ranges.iter().map(|offsets| state.schedule.replay(offsets.clone())).sum(),
         };
-        state.schedule.dismiss_emptied();
+        state.schedule.dismiss_emptied_if_all_queued(retained_from);
         drop(state);
         self.publish(count, record)
     }

@@ -41,7 +41,7 @@ impl Activity {
             );
         }
         if summary.was_emptied {
-            tracing::error!(destination, "a destination has lost this node's cursor, and may lack its earlier events");
+            tracing::warn!(destination, "a destination has no cursor for this node, so it is new or was restored");
         }
         match (self.down_since, is_down) {
             (None, true) => tracing::warn!(destination, error, "a destination is down; its events wait in the log"),

@@ -28,7 +28,7 @@ pub struct DestinationStatus {
     pub halted: Option<String>,
     /// The destination's answer, if it was that and not an operator that paused it.
     pub paused_because: Option<Arc<str>>,
-    /// When its database was found to have lost this node's cursor, unless a replay or a resume has followed.
+    /// When its database was found to have lost this node's cursor, unless a full replay or a resume has followed.
     pub emptied_at: Option<Timestamp>,
     /// The limit that it has reached, and what to do.
     pub full: Option<String>,

@@ -126,6 +126,9 @@ async fn send(destination: Arc<Destination>) {
             let wall = Timestamp::now();
             for (request, result) in finished.drain(..) {
                 let summary = state.schedule.handle_sent(request, result, now, wall);
+                if summary.was_emptied {
+                    state.schedule.dismiss_emptied_if_all_queued(view.manifest.retained_from);
+                }
                 state.activity.note_send(&destination.name, summary, state.schedule.is_down(), wall);
             }
             state.senders.release(state.schedule.ledger(), now);

@@ -24,6 +24,8 @@ use tokio::runtime::Handle;
 const SHARED_FETCHES: usize = 8;
 const MAX_FETCHES: usize = 32;
 const MAX_WAITING_BYTES: usize = 16 << 20;
+/// Of those, for the deliveries that wait for the fetches which one sender has begun.
+const MAX_WAITING_BYTES_PER_SENDER: usize = 2 << 20;
 const MAX_CERTIFICATE_BYTES: usize = 64 << 10;
 /// Within the default `commit_timeout`, which is the deadline of every held reply.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(4);
@@ -52,7 +54,6 @@ type Queue = Vec<(Arc<Mailbox>, Waiting)>;
 #[derive(Default)]
 struct State {
     fetches: HashMap<Wanted, Fetch>,
-    waiting_bytes: usize,
 }
 
 struct Fetch {
@@ -60,12 +61,28 @@ struct Fetch {
     network: IpAddr,
     /// `None` during the pause after a failure.
     queue: Option<Queue>,
+    waiting_bytes: usize,
 }
 
 impl State {
     fn has_room_for(&self, network: IpAddr) -> bool {
         let has_one = self.fetches.values().any(|fetch| fetch.network == network);
         self.fetches.len() < if has_one { SHARED_FETCHES } else { MAX_FETCHES }
+    }
+
+    /// Whether a delivery may wait for a URL that may be made up.
+    fn may_wait_for(&self, wanted: &Wanted, network: IpAddr, bytes: usize) -> bool {
+        let under_way = self.fetches.get(wanted);
+        let begun_by = under_way.map_or(network, |fetch| fetch.network);
+        let theirs = self.fetches.values().filter(|fetch| fetch.network == begun_by);
+        let their_bytes: usize = theirs.map(|fetch| fetch.waiting_bytes).sum();
+        (under_way.is_some() || self.has_room_for(network))
+            && their_bytes + bytes <= MAX_WAITING_BYTES_PER_SENDER
+            && self.waiting_bytes() + bytes <= MAX_WAITING_BYTES / 2
+    }
+
+    fn waiting_bytes(&self) -> usize {
+        self.fetches.values().map(|fetch| fetch.waiting_bytes).sum()
     }
 }
 
@@ -92,17 +109,18 @@ impl Fetcher {
         let network = network_of(waiting.arrival.peer);
         let wanted = (source.name.clone(), url);
         let is_new = !state.fetches.contains_key(&wanted);
-        let max_bytes = if is_known { MAX_WAITING_BYTES } else { MAX_WAITING_BYTES / 2 };
-        if state.waiting_bytes + bytes > max_bytes || (is_new && !is_known && !state.has_room_for(network)) {
+        if state.waiting_bytes() + bytes > MAX_WAITING_BYTES
+            || !(is_known || state.may_wait_for(&wanted, network, bytes))
+        {
             return false;
         }
         if is_new {
             self.control_plane.spawn(self.clone().fetch(source.clone(), wanted.clone()));
         }
-        let fetch = state.fetches.entry(wanted).or_insert(Fetch { network, queue: Some(Vec::new()) });
+        let fetch = state.fetches.entry(wanted).or_insert(Fetch { network, queue: Some(Vec::new()), waiting_bytes: 0 });
         let Some(queue) = &mut fetch.queue else { return false };
         queue.push((shard.clone(), waiting));
-        state.waiting_bytes += bytes;
+        fetch.waiting_bytes += bytes;
         true
     }
 
@@ -121,8 +139,9 @@ impl Fetcher {
 
     fn release(&self, wanted: &Wanted) {
         let mut state = self.state.lock();
-        for (shard, waiting) in state.fetches.get_mut(wanted).and_then(|fetch| fetch.queue.take()).unwrap_or_default() {
-            state.waiting_bytes -= waiting.ticket.held_bytes as usize;
+        let Some(fetch) = state.fetches.get_mut(wanted) else { return };
+        fetch.waiting_bytes = 0;
+        for (shard, waiting) in fetch.queue.take().unwrap_or_default() {
             shard.post(Mail::Resume(waiting.into()));
         }
     }
@@ -148,4 +167,20 @@ pub async fn fetch_certificate(verifier: &Verifier, url: &str) -> anyhow::Result
         Ok(verifier.add_certificate(url, &pem, wall_us() / 1000)?)
     };
     fetch.await.with_context(|| format!("cannot fetch the certificate {url}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_sender_cannot_take_all_the_room_for_waiting_deliveries() {
+        let [forger, provider] = [1, 2].map(|host| IpAddr::from([192, 0, 2, host]));
+        let wanted = |url: &str| ("paypal".to_owned(), url.to_owned());
+        let fetch = Fetch { network: forger, queue: None, waiting_bytes: MAX_WAITING_BYTES_PER_SENDER };
+        let state = State { fetches: HashMap::from_iter([(wanted("made up"), fetch)]) };
+        assert!(!state.may_wait_for(&wanted("made up"), forger, 1));
+        assert!(!state.may_wait_for(&wanted("another"), forger, 1));
+        assert!(state.may_wait_for(&wanted("real"), provider, 4096));
+    }
 }

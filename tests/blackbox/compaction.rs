@@ -202,6 +202,7 @@ fn a_source_with_a_shorter_age_loses_its_events_once_no_reader_needs_them() {
     post(&server, "billing", "second", "kept");
     wait_until("the consumer holds it back", || server.status()["retention"]["held_back_by"][0]["name"] == "ledger");
     assert_eq!(redacted_offsets(&server), [] as [u64; 0]);
+    assert_eq!(crate::problems::problems(&server), ["warning retention_stuck"]);
 
     server.run(&["consumers", "delete", "ledger"]).success();
     wait_until("it is erased", || !is_anywhere_in(&server.data_dir(), PERSON));

@@ -19,6 +19,8 @@ pub enum Bug {
     RetryAfterDropped,
     /// The schedule is not shown that a database has gone back unless its position has.
     RemoteVersionHidden,
+    /// No operator hears of a database that has lost its remote cursor.
+    EmptiedUntold,
     /// The schedule is polled only after input.
     TimersIgnored,
     DeadLettersPruned,

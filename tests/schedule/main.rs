@@ -33,6 +33,8 @@ fn every_event_is_accounted_for_through_every_kind_of_trouble() {
         "pause or resume",
         "remote cursor moved",
         "went back",
+        "emptied",
+        "refill",
         "halt",
         "send beside overdue ones",
     ] {

@@ -243,6 +243,10 @@ impl Model {
     }
 
     pub fn check_summary(&mut self, summary: &SendSummary, log: &Log) -> anyhow::Result<()> {
+        if summary.was_emptied {
+            self.count("emptied");
+            self.lost_through = log.pruned;
+        }
         if summary.went_back_to.is_some() {
             self.count("went back");
             self.events.iter_mut().for_each(|history| history.is_acknowledged = false);

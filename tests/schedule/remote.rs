@@ -100,7 +100,11 @@ impl Remote {
 
     fn store(&mut self, batch: &OutboundBatch<Event>, config: &Config) -> SendResult {
         if self.kind == Kind::Database && batch.stored.unwrap_or_default() != self.cursor {
-            return SendResult::Moved(self.cursor);
+            return if self.cursor == RemoteCursor::default() {
+                SendResult::Emptied
+            } else {
+                SendResult::Moved(self.cursor)
+            };
         }
         let mut failed_keys = BTreeSet::new();
         let outcomes = Vec::from_iter(batch.events.iter().map(|event| {

@@ -170,6 +170,12 @@ impl Server {
             self.model.note_result(&request.batch, &result, now);
             Bug::distort_result(self.bug, &mut result);
             let summary = self.schedule.handle_sent(request, result, now, Timestamp::UNIX_EPOCH + self.elapsed());
+            if summary.was_emptied {
+                self.schedule.dismiss_emptied_if_all_queued(self.log.pruned + 1);
+            }
+            if self.bug == Some(Bug::EmptiedUntold) {
+                self.schedule.dismiss_emptied();
+            }
             self.model.check_summary(&summary, &self.log)?;
         }
         match self.read.take_if(|read| read.ends <= now) {
@@ -286,6 +292,10 @@ impl Server {
     pub fn replay(&mut self, offsets: Range<u64>) {
         self.model.note_replay(offsets.clone(), self.schedule.ledger());
         self.schedule.replay(offsets);
+        if self.schedule.ledger().cursor().emptied_at.is_some() {
+            self.model.lost_through = self.log.pruned;
+        }
+        self.schedule.dismiss_emptied_if_all_queued(self.log.pruned + 1);
         self.save_now();
     }
 

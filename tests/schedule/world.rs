@@ -147,7 +147,8 @@ impl World {
         }
     }
 
-    /// The progress half of the proof. No operator helps, other than by resuming, until the bad events are mended.
+    /// The progress half of the proof. Until the bad events are mended, an operator only resumes, and refills a database
+    /// that is listed as emptied.
     fn check_progress(&mut self) -> anyhow::Result<()> {
         self.note("calm", ());
         self.server.remote.outage = None;
@@ -158,6 +159,11 @@ impl World {
             self.server.set_paused(false);
         }
         self.run_until_settled()?;
+        if self.server.schedule.ledger().cursor().emptied_at.is_some() {
+            self.note("refill", ());
+            self.server.replay(self.server.log.pruned + 1..self.server.log.end().offset + 1);
+            self.run_until_settled()?;
+        }
 
         // The first Retry-After of a bad event holds up all others, and may have only just begun.
         self.server.run(CALM_ROUND)?;

@@ -72,8 +72,8 @@ fn emptied(DestinationStatus { name, emptied_at, .. }: &DestinationStatus) -> Op
         Problem::new(Severity::Critical, "destination_emptied", format!("{name} may lack events that it had confirmed"))
             .because(format!("At {at:.0} its database had no cursor for this node, so it is new or was restored."))
             .remedy(format!(
-                "To send the earlier events again, run `hooklog destinations replay {name} --from OFFSET`. If it needs \
-                 none of them, run `hooklog destinations resume {name}`."
+                "To send earlier events again, run `hooklog destinations replay {name} --from OFFSET`. Once it has \
+                 all that it needs, run `hooklog destinations resume {name}`."
             ))
     })
 }

@@ -317,9 +317,18 @@ impl<E: Sendable> Schedule<E> {
         }
     }
 
-    /// An operator has decided what a destination that was emptied should get.
+    /// An operator has decided that a destination which was emptied needs no more than is queued.
     pub fn dismiss_emptied(&mut self) {
         self.ledger.cursor_mut().emptied_at = None;
+    }
+
+    /// The same goes without saying once the whole log is queued, whether the replay came first or second.
+    pub fn dismiss_emptied_if_all_queued(&mut self, retained_from: u64) {
+        let cursor = self.ledger.cursor();
+        let all = retained_from.max(self.ledger.start().offset)..cursor.seen.offset + 1;
+        if cursor.emptied_at.is_some() && (&cursor.owed | &cursor.replays).gaps(&all).next().is_none() {
+            self.dismiss_emptied();
+        }
     }
 
     /// Gives dead letters one more attempt each, and ends the waits of failing events.

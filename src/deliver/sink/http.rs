@@ -29,6 +29,8 @@ use url::{Position, Url};
 pub(super) const OUR_USER_AGENT: &str = concat!("hooklog/", env!("CARGO_PKG_VERSION"));
 /// Shorter than the keep-alive of common servers, so that none closes a connection as we use it.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// While a slow handler works, probes keep a NAT from forgetting the connection, and notice a host that has gone.
+const KEEPALIVE_EVERY: Duration = Duration::from_secs(15);
 const MAX_CONNECT_TIME: Duration = Duration::from_secs(10);
 /// A longer reply is not read to its end, which costs its connection.
 const MAX_REPLY_BYTES: usize = 256 << 10;
@@ -102,6 +104,9 @@ impl Handler {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE_EVERY));
+        tcp.set_keepalive_interval(Some(KEEPALIVE_EVERY));
+        tcp.set_tcp_user_timeout(Some(2 * KEEPALIVE_EVERY));
         // This one is divided among a name's addresses. The outer one covers DNS and the TLS handshake too.
         tcp.set_connect_timeout(Some(connect_timeout(destination)));
         let tls = tls::client_config(&destination.tls, target.url.scheme() == "https")?;

@@ -142,6 +142,8 @@ fn a_failover_to_before_the_nodes_first_row_is_a_problem_until_a_replay() {
     post(&server, [3]);
     settle(&server, "inbox");
     assert_eq!(ids_in(&standby), ["3"]);
+    server.run(&["destinations", "replay", "inbox", "--from", "2"]).success();
+    settle(&server, "inbox");
     server.kill();
     server.restart();
     assert_eq!(problems(&server), ["critical destination_emptied inbox"]);
@@ -149,5 +151,18 @@ fn a_failover_to_before_the_nodes_first_row_is_a_problem_until_a_replay() {
     server.run(&["destinations", "replay", "inbox", "--from", "1"]).success();
     settle(&server, "inbox");
     assert_eq!(ids_in(&standby), ["1", "2", "3"]);
+    assert_eq!(problems(&server), [""; 0]);
+}
+
+#[test]
+fn a_new_database_that_is_filled_by_a_replay_is_no_problem() {
+    let postgres = Postgres::start();
+    let server = Server::start(&billing_to_inbox(&postgres, ""));
+    post(&server, 1..=2);
+    settle(&server, "inbox");
+    postgres.query("TRUNCATE hooklog_inbox, hooklog_inbox_cursors");
+    server.run(&["destinations", "replay", "inbox", "--from", "1"]).success();
+    settle(&server, "inbox");
+    assert_eq!(ids_in(&postgres), ["1", "2"]);
     assert_eq!(problems(&server), [""; 0]);
 }
