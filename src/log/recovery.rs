@@ -73,11 +73,9 @@ pub(super) fn recover_from(disk: &Arc<dyn Disk>, mut manifest: Manifest) -> Resu
 
     let absent = Vec::from_iter(manifest.segments.iter().chain(&manifest.open).copied().filter(is_missing));
     for listed in absent {
-        let newer =
-            numbered.iter().filter(|(_, (at, number))| *at == listed.first_offset && *number > listed.file_number);
-        for (_, (_, file_number)) in newer {
-            adopt_if_pruned(disk, &mut manifest, listed, *file_number)?;
-        }
+        let same_start = numbered.iter().filter(|(_, (first_offset, _))| *first_offset == listed.first_offset);
+        let newer = same_start.map(|(_, (_, number))| *number).filter(|&number| number > listed.file_number);
+        adopt_if_pruned(disk, &mut manifest, listed, newer.collect())?;
     }
 
     let mut torn_tail = None;
@@ -126,13 +124,23 @@ pub(super) fn refuse_newer(block: &[u8]) -> Result<(), ManifestError> {
 }
 
 /// On a full disk, pruning removes a segment before the manifest can be saved.
-fn adopt_if_pruned(disk: &Arc<dyn Disk>, manifest: &mut Manifest, listed: Segment, file_number: u64) -> io::Result<()> {
-    let found = survey(disk, manifest.log_id, Segment { file_number, ..listed }, u64::MAX)?;
-    if found.keys_until.is_some() {
-        if manifest.open == Some(listed) {
-            manifest.close(found);
+///
+/// Only the newest file of keys counts. An earlier run that crashed while it pruned may have left one with fewer events.
+fn adopt_if_pruned(
+    disk: &Arc<dyn Disk>,
+    manifest: &mut Manifest,
+    listed: Segment,
+    newer: BTreeSet<u64>,
+) -> io::Result<()> {
+    for file_number in newer.into_iter().rev() {
+        let found = survey(disk, manifest.log_id, Segment { file_number, ..listed }, u64::MAX)?;
+        if found.keys_until.is_some() {
+            if manifest.open == Some(listed) {
+                manifest.close(found);
+            }
+            manifest.replace(Segment { next_offset: found.next_offset.max(listed.next_offset), ..found });
+            break;
         }
-        manifest.replace(Segment { next_offset: found.next_offset.max(listed.next_offset), ..found });
     }
     Ok(())
 }

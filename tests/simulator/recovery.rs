@@ -1,7 +1,8 @@
 //! A test for each row of the recovery table.
 
 use crate::rig::{BLOCK, Rig};
-use hooklog::log::{Disk, ManifestError, RecoveryError, TornTail};
+use crate::simulate::disk::FakeDisk;
+use hooklog::log::{Disk, ManifestError, RecoveryError, Segment, TornTail};
 
 #[test]
 fn no_manifest_and_no_frames_is_a_new_log() {
@@ -151,4 +152,29 @@ fn a_newer_format_is_refused_untouched() {
         assert!(matches!(rig.diagnose(), Err(RecoveryError::Manifest(ManifestError::Newer(3)))));
         assert!(rig.files() == before);
     }
+}
+
+/// On a disk with no room for a manifest, one run takes a write for failed and crashes while it prunes. The next finds
+/// that write whole, and prunes one more event.
+#[test]
+fn of_two_files_with_a_pruned_segments_keys_the_newer_says_where_the_log_ends() {
+    let keys_of = |files| {
+        let disk = FakeDisk::new(0);
+        disk.state().files = files;
+        let mut rig = Rig::on(disk);
+        rig.upkeep.prune_oldest(u64::MAX).unwrap();
+        rig.files().remove(&rig.file_of(1)).unwrap()
+    };
+    let mut rig = Rig::with_events(1);
+    let shorter = rig.disk.state().files.clone();
+    rig.append(1);
+    let longer = rig.disk.state().files.clone();
+    let open = rig.view().active.unwrap();
+    rig.disk.remove(&open.file_name()).unwrap();
+    for (file_number, files) in [(2, shorter), (3, longer)] {
+        rig.disk.write(&Segment { file_number, ..open }.file_name(), &keys_of(files)).unwrap();
+    }
+
+    let manifest = rig.recover().unwrap().manifest;
+    assert_eq!((manifest.next_offset, manifest.retained_from), (3, 3));
 }

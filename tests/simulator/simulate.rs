@@ -68,6 +68,8 @@ struct Args {
 
 thread_local! {
     static SEED: Cell<u64> = const { Cell::new(0) };
+    /// A replay prints each step as it comes, so that a panic does not take the steps with it.
+    static IS_REPLAY: Cell<bool> = const { Cell::new(false) };
 }
 
 fn main() -> ExitCode {
@@ -80,9 +82,8 @@ fn main() -> ExitCode {
     }));
     let outcome = match args.replay {
         Some(seed) => {
-            let (history, outcome) = run_seed(seed, args.mutation);
-            history.trace.iter().for_each(|line| println!("{line}"));
-            outcome
+            IS_REPLAY.set(true);
+            run_seed(seed, args.mutation).1
         }
         None => run_seeds(args.first..args.first + args.seeds, args.mutation).map(|counts| {
             counts.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));

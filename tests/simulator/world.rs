@@ -353,6 +353,9 @@ impl World {
     }
 
     pub fn trace(&self, line: String) {
+        if super::IS_REPLAY.get() {
+            println!("{line}");
+        }
         self.disk.state().history.trace.push(line);
     }
 
