@@ -74,7 +74,11 @@ impl Document {
             ))
         })?;
         let unreadable = |error: io::Error| {
-            let remedy = if error.kind() == io::ErrorKind::NotFound { "; `hooklog init` writes one" } else { "" };
+            let remedy = match error.kind() {
+                io::ErrorKind::NotFound => "; `hooklog init` writes one",
+                io::ErrorKind::PermissionDenied => "; run this as the server's user, as with `sudo -u hooklog`",
+                _ => "",
+            };
             ConfigError(format!("cannot read the config file {}: {error}{remedy}", path.display()))
         };
         let file = std::path::absolute(path).map_err(unreadable)?;

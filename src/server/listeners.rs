@@ -96,7 +96,8 @@ fn remedy(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::AddrInUse => "; another process has this port: stop it, or change `listen`",
         ErrorKind::PermissionDenied => {
-            "; a port below 1024 needs CAP_NET_BIND_SERVICE, or a socket unit: `systemctl enable --now hooklog-tls.socket`"
+            "; a port below 1024 needs CAP_NET_BIND_SERVICE, or a socket unit: `systemctl stop hooklog.socket \
+             hooklog.service`, and then `systemctl enable --now hooklog-tls.socket hooklog.socket hooklog.service`"
         }
         ErrorKind::AddrNotAvailable => "; this host has no such address: change `listen`",
         _ => "",
