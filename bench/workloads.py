@@ -1,7 +1,6 @@
 """Deliveries other than new Stripe events of 2 KiB."""
 
 import json
-import statistics
 import subprocess
 import tomllib
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from harness import ROOT, Figures, Options, Row, figures_of, hooklog, in_turns
 
 PRESETS = tomllib.loads((ROOT / "src/provider/presets.toml").read_text())
 OUTLIER = 1.5
+DEAREST_PROVIDERS = 8
 PRIVATE_KEYS = {
     "rsa-sha256": "signer.key",
     "rsa-sha512": "signer.key",
@@ -31,7 +31,7 @@ def repeats(options: Options) -> Iterator[Row]:
 
 def on_scratch_server(options: Options, flags: str, share_of_time: float = 1) -> Figures:
     bench = (
-        f"bench --json --quiet --no-audit --shards 1 --threads 1 --duration {options.seconds * share_of_time} {flags}"
+        f"bench --json --quiet --no-audit --shards 1 --threads 1 --duration {round(options.seconds * share_of_time, 3)} {flags}"
     )
     command = [str(options.hooklog), *bench.split(), "--scratch-dir", str(options.dir)]
     return figures_of(json.loads(subprocess.check_output(command, cwd=ROOT)))
@@ -44,16 +44,19 @@ def providers(options: Options) -> Iterator[Row]:
         return on_scratch_server(options, flags, share_of_time=0.2)["cpu_us"]
 
     costs = {provider: cpu_us(provider) for provider in PRESETS}
-    stripe = statistics.median([costs["stripe"], cpu_us("stripe"), cpu_us("stripe")])
-    shared = {name: cost for name, cost in costs.items() if PRESETS[name].get("algorithm") not in PRIVATE_KEYS}
-    dearest = max(shared, key=lambda name: shared[name])
-    span = (
-        f"{min(shared.values()):.1f} to {shared[dearest]:.1f} µs of CPU each; Stripe {stripe:.1f}, {dearest} the most"
+    shared = sorted(
+        (name for name in PRESETS if PRESETS[name].get("algorithm") not in PRIVATE_KEYS), key=costs.__getitem__
     )
-    yield Row(f"{len(shared)} providers with a shared secret, 2 KiB", span, "2× Stripe", shared[dearest] <= 2 * stripe)
-    for provider in ("adyen", "paymob"):
-        yield Row(f"… {provider}", f"{costs[provider]:.1f} µs", "12 µs", costs[provider] <= 12)
-    for provider in sorted(costs.keys() - shared.keys(), key=lambda name: costs[name]):
+    # One short run only picks out the dearest. Those that are judged then take turns with Stripe.
+    judged = list(dict.fromkeys(["stripe", "adyen", "paymob", *shared[-DEAREST_PROVIDERS:]]))
+    runs = in_turns(options, judged, lambda provider: {"cpu_us": cpu_us(provider)})
+    costs |= {provider: run["cpu_us"] for provider, run in zip(judged, runs, strict=True)}
+    yield Row(f"Stripe, one of {len(shared)} providers with a shared secret, 2 KiB", f"{costs['stripe']:.1f} µs of CPU")
+    for provider in sorted(judged[1:], key=costs.__getitem__):
+        ratio = costs[provider] / costs["stripe"]
+        target, is_met = ("12 µs", costs[provider] <= 12) if provider in ("adyen", "paymob") else ("2×", ratio <= 2)
+        yield Row(f"… {provider}", f"{costs[provider]:.1f} µs, {ratio:.2f}× Stripe's", target, is_met)
+    for provider in sorted(costs.keys() - set(shared), key=lambda name: costs[name]):
         yield Row(f"{provider}, with a public key", f"{costs[provider]:.1f} µs")
 
 
