@@ -42,6 +42,7 @@ pub struct History {
     /// Some filter that was in force while it was in the log left it out.
     pub was_excluded: bool,
     pub was_discarded: bool,
+    was_erased: bool,
     was_replayed: bool,
     has_failed: bool,
     is_in_flight: bool,
@@ -119,6 +120,10 @@ impl Model {
         let history = self.history_mut(offset);
         history.was_discarded = true;
         history.not_before = None;
+    }
+
+    pub fn note_erasure(&mut self, offset: u64) {
+        self.history_mut(offset).was_erased = true;
     }
 
     pub fn note_replay(&mut self, offsets: Range<u64>, ledger: &Ledger) {
@@ -230,7 +235,7 @@ impl Model {
             let history = self.history_mut(event.offset);
             let is_first = !std::mem::replace(&mut history.has_failed, true);
             // An event that has left the queue meanwhile takes its answer with it.
-            if history.was_discarded || history.was_excluded {
+            if history.was_discarded || history.was_excluded || history.was_erased {
                 self.has_throttled |= failure.kind == FailureKind::Throttled;
                 continue;
             }

@@ -302,6 +302,7 @@ impl Server {
     /// As `redact --force` does.
     pub fn erase(&mut self, offset: u64) {
         self.log.events[offset as usize - 1].is_erased = true;
+        self.model.note_erasure(offset);
         if self.bug != Some(Bug::ErasureUntold) {
             self.schedule.handle_log_rewritten(self.log.pruned + 1);
         }
