@@ -2,6 +2,7 @@
 
 use crate::deliver::outbound::OutboundEvent;
 use crate::log::Delivery;
+use crate::provider::blocks::has_any;
 use jiff::fmt::temporal::DateTimePrinter;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use std::borrow::Cow;
@@ -25,8 +26,7 @@ pub(super) fn each_header(event: &OutboundEvent, delivery: &Delivery, mut add: i
         ("Hooklog-Type", event.kind.as_deref(), MAX_TEXT_BYTES),
         ("Hooklog-Ordering-Key", event.ordering_key.as_deref(), MAX_TEXT_BYTES),
     ] {
-        let encoded = text.map(|text| Cow::from(utf8_percent_encode(text, CONTROLS)));
-        if let Some(encoded) = encoded.filter(|encoded| encoded.len() <= max_bytes) {
+        if let Some(encoded) = text.map(percent_encode).filter(|encoded| encoded.len() <= max_bytes) {
             add(name, &encoded);
         }
     }
@@ -39,4 +39,10 @@ pub(super) fn each_header(event: &OutboundEvent, delivery: &Delivery, mut add: i
     if let Some(key) = event.signed_key() {
         add("Hooklog-Signed-Key", &key);
     }
+}
+
+/// Nearly all text is plain, which a test without branches finds out much sooner than the encoder.
+fn percent_encode(text: &str) -> Cow<'_, str> {
+    let is_plain = !has_any(text.as_bytes(), |byte| !(b' '..=b'~').contains(&byte));
+    if is_plain { text.into() } else { utf8_percent_encode(text, CONTROLS).into() }
 }

@@ -78,10 +78,9 @@ impl Session {
         destination: &Destination,
     ) -> anyhow::Result<Context> {
         let mut current = self.context.lock().await;
+        let all_fit = |max_payload| events.iter().all(|event| fits(event, max_payload));
         match &*current {
-            Some(context) if events.iter().all(|event| fits(event, context.client().max_payload())) => {
-                Ok(context.clone())
-            }
+            Some(context) if all_fit(context.client().max_payload()) => Ok(context.clone()),
             _ => Ok(current.insert(connect(target, destination).await?).clone()),
         }
     }
