@@ -104,7 +104,7 @@ def copy_inbox(options: Options, url: str) -> float:
     columns += " log_offset repeat_of signed_key"
     arrays = ", ".join(f'array_agg({column} ORDER BY key COLLATE "C")' for column in columns.split())
     batch = f"(log_offset - 1) / {POSTGRES_BATCH}"
-    position = "'epoch'::text, 1::int8"
+    position = "repeat('0', 16), 0::int8"
     parameters = f"'node'::text, 'sink'::text, 1::int8, {position}, to_timestamp(0), {position}, {arrays}"
     query = f"SELECT {parameters} FROM hooklog_inbox GROUP BY {batch}"
     statement = (ROOT / "src/deliver/sink/postgres/insert.sql").read_bytes()
