@@ -322,11 +322,13 @@ impl<E: Sendable> Schedule<E> {
         self.ledger.cursor_mut().emptied_at = None;
     }
 
-    /// The same goes without saying once the whole log is queued, whether the replay came first or second.
+    /// The same goes without saying once a replay has the whole log queued, whether it came first or second. Without a
+    /// replay, the whole log is queued only because what the destination has lost was pruned.
     pub fn dismiss_emptied_if_all_queued(&mut self, retained_from: u64) {
         let cursor = self.ledger.cursor();
         let all = retained_from.max(self.ledger.start().offset)..cursor.seen.offset + 1;
-        if cursor.emptied_at.is_some() && (&cursor.owed | &cursor.replays).gaps(&all).next().is_none() {
+        let is_refilling = cursor.emptied_at.is_some() && !cursor.replays.is_empty();
+        if is_refilling && (&cursor.owed | &cursor.replays).gaps(&all).next().is_none() {
             self.dismiss_emptied();
         }
     }

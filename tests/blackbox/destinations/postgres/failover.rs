@@ -166,3 +166,19 @@ fn a_new_database_that_is_filled_by_a_replay_is_no_problem() {
     assert_eq!(ids_in(&postgres), ["1", "2"]);
     assert_eq!(problems(&server), [""; 0]);
 }
+
+#[test]
+fn a_database_that_has_lost_only_pruned_events_is_a_problem_too() {
+    let postgres = Postgres::start();
+    let server = Server::start(&billing_to_inbox(&postgres, ""));
+    post(&server, 1..=2);
+    settle(&server, "inbox");
+    wait_until("they are pruned", || {
+        server.run(&["prune", "--before", "0s"]);
+        server.status()["log"]["first_offset"] == 3
+    });
+    postgres.query("TRUNCATE hooklog_inbox, hooklog_inbox_cursors");
+    post(&server, [3]);
+    settle(&server, "inbox");
+    assert_eq!(problems(&server), ["critical destination_emptied inbox"]);
+}
