@@ -75,6 +75,8 @@ pub struct SourceQuery {
 
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct SourcePage {
+    /// Whether the server can store events. Null from a server older than 0.2.2.
+    pub healthy: Option<bool>,
     pub sources: Vec<SourceStatus>,
     /// The problems of the sources on this page.
     pub problems: Vec<Problem>,
@@ -108,6 +110,7 @@ pub(super) async fn list(
     let limit = query.limit.unwrap_or(USUALLY_LISTED).clamp(1, MAX_LISTED);
     let sources = Vec::from_iter(rest.iter().take(limit).map(|source| status_of(source)));
     Ok(Json(SourcePage {
+        healthy: Some(admin.services.committer.trouble().is_none()),
         problems: sources.iter().flat_map(SourceStatus::find_problems).collect(),
         next: (rest.len() > limit).then(|| rest[limit - 1].name.clone()),
         total: matching.len(),

@@ -91,13 +91,18 @@ fn write_fleet(out: &mut impl Write, remotes: &[Remote], args: &Args) -> anyhow:
 
 impl ServerReport {
     fn is_healthy(&self) -> bool {
-        !matches!(self, Self::Whole(status) if !status.healthy)
+        match self {
+            Self::Whole(status) => status.healthy,
+            Self::Sources(page) => page.healthy != Some(false),
+        }
     }
 
     fn to_json(&self) -> Value {
         match self {
             Self::Whole(status) => json!(status),
-            Self::Sources(page) => json!({ "sources": page.sources, "problems": page.problems }),
+            Self::Sources(page) => {
+                json!({ "healthy": page.healthy, "sources": page.sources, "problems": page.problems })
+            }
         }
     }
 
@@ -107,6 +112,9 @@ impl ServerReport {
             _ if as_json => writeln!(out, "{}", self.to_json())?,
             Self::Whole(status) => write_whole(out, status)?,
             Self::Sources(page) => {
+                if !self.is_healthy() {
+                    writeln!(out, "The server is NOT STORING EVENTS, for any source.\n")?;
+                }
                 sources::write_rows(out, &page.sources)?;
                 secrets::write(out, &page.sources)?;
                 problems::write_list(out, &page.problems)?;

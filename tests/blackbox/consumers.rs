@@ -205,6 +205,18 @@ fn a_consume_token_reaches_only_consumers_of_its_sources() {
 }
 
 #[test]
+fn a_token_that_has_used_up_its_consumers_leaves_room_for_others() {
+    let server = filled(1);
+    let address = admin_address(&server);
+    assert_eq!(send_as(address, CONSUME, put("0", json!({}))).status, 201);
+    // Copies of its file stand in for 999 more requests, each of which would wait for the disk.
+    let file = |number: usize| server.data_dir().join(format!("cursors/consumers/{number}.state"));
+    (1..1000).for_each(|number| _ = fs::copy(file(0), file(number)).unwrap());
+    assert_eq!(error(&send_as(address, CONSUME, put("more", json!({})))), "409 too_many");
+    assert_eq!(server.admin(&put("other", json!({}))).status, 201);
+}
+
+#[test]
 fn a_cursor_holds_pruning_back_and_cannot_be_put_into_what_is_pruned() {
     let server = filled(50);
     consumers(&server, &["create", "ledger", "--from", "30"]);

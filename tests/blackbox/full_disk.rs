@@ -72,7 +72,9 @@ fn a_full_disk_turns_events_away_unmarked_and_the_server_resumes_by_itself() {
     disk.fill();
     let refused = send_until_refused(&server, 21);
     assert_eq!((server.send(&delivery(refused)).status, health(&server)), (503, 503));
-    assert_contains(server.run(&["status"]).failure(), "NOT STORING EVENTS");
+    for arguments in [&["status"][..], &["status", "--source", "*"], &["status", "--in-trouble"]] {
+        assert_contains(server.run(arguments).failure(), "NOT STORING EVENTS");
+    }
     assert_eq!(offsets(&server.events()), Vec::from_iter(1..refused));
     send_each(&server, 1..=refused - 1, "duplicate");
 

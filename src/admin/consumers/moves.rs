@@ -4,7 +4,7 @@ use super::report::{ConsumerStatus, describe};
 use super::{Name, check_access, check_owner};
 use crate::admin::{Admin, ApiError, Caller};
 use crate::config::{Config, Role, SourceSet};
-use crate::cursors::{Consumer, HoldersLock, Partition};
+use crate::cursors::{Consumer, ConsumerFiles, HoldersLock, Partition};
 use crate::event::{PageError, check_cursor, first_offset_since};
 use crate::log::{Epoch, Position, PositionError, View, random_id};
 use axum::Json;
@@ -18,6 +18,7 @@ use utoipa::openapi::schema::AnyOfBuilder;
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
+/// For each owner, so that one token cannot use up the room of another.
 const MAX_CONSUMERS: usize = 1000;
 const MAX_TYPES_BYTES: usize = 16 << 10;
 
@@ -165,10 +166,9 @@ fn save_new(admin: &Admin, name: &str, wish: Creation, caller: &Caller) -> Resul
     let types = wish.types.unwrap_or_default();
     caller.check_sources(&sources)?;
     check_filter(&sources, &types, &admin.services.config())?;
-    if admin.consumers.store.files.names()?.len() >= MAX_CONSUMERS {
-        let message = format!("there are {MAX_CONSUMERS} consumers already; delete one that is no longer used");
-        return Err(ApiError::new(StatusCode::CONFLICT, "too_many", message));
-    }
+    // An operator on the socket usually makes a consumer for a program that will come with a token.
+    let owner = wish.owner.or_else(|| caller.has_token().then(|| caller.name().to_owned()));
+    check_room(&admin.consumers.store.files, owner.as_deref())?;
     let position = position_before(admin, wish.from.unwrap_or(Place::Edge(Edge::Start)))?;
     let consumer = Consumer {
         position,
@@ -177,12 +177,25 @@ fn save_new(admin: &Admin, name: &str, wish: Creation, caller: &Caller) -> Resul
         sources,
         types,
         partition: wish.partition,
-        // An operator on the socket usually makes a consumer for a program that will come with a token.
-        owner: wish.owner.or_else(|| caller.has_token().then(|| caller.name().to_owned())),
+        owner,
     };
     let consumer = save_at(admin, name, consumer, position)?;
     caller.record(format_args!("created the consumer {name} at offset {}", position.offset + 1));
     Ok(consumer)
+}
+
+fn check_room(files: &ConsumerFiles, owner: Option<&str>) -> Result<(), ApiError> {
+    // Listing the files costs far less than reading them.
+    if files.names()?.len() < MAX_CONSUMERS {
+        return Ok(());
+    }
+    let readable = files.load_each()?.into_iter().filter_map(|(_, consumer)| consumer.ok());
+    if readable.filter(|consumer| consumer.owner.as_deref() == owner).count() < MAX_CONSUMERS {
+        return Ok(());
+    }
+    let whose = owner.map_or("without an owner".into(), |owner| format!("of the token {owner}"));
+    let message = format!("there are {MAX_CONSUMERS} consumers {whose} already; delete one that is no longer used");
+    Err(ApiError::new(StatusCode::CONFLICT, "too_many", message))
 }
 
 /// A misspelt source would have a consumer commit its way past every event.

@@ -92,7 +92,8 @@ fn retention(Status { retention, .. }: &Status) -> Option<Problem> {
     let holder = retention.held_back_by.first()?;
     let cause =
         format!("The {} {} still needs offset {}, which is due to go.", holder.kind, holder.name, holder.needs_from);
-    Some(stuck.because(cause).remedy("Let it catch up, retry or discard its dead letters, or delete it."))
+    let remedy = "Let it catch up or delete it. For a destination, see to its own problems and dead letters.";
+    Some(stuck.because(cause).remedy(remedy))
 }
 
 pub(super) fn compaction(status: &CompactionStatus, found: &mut Vec<Problem>) {

@@ -16,6 +16,7 @@ pub fn fetch(client: &Client, patterns: &[String], in_trouble: bool) -> anyhow::
     let mut all = SourcePage::default();
     loop {
         let page: SourcePage = send(client.request(Method::GET, "/v1/sources").query(&query))?.json()?;
+        all.healthy = page.healthy;
         all.sources.extend(page.sources);
         all.problems.extend(page.problems);
         query.after = page.next;

@@ -168,6 +168,26 @@ fn a_new_database_that_is_filled_by_a_replay_is_no_problem() {
 }
 
 #[test]
+fn what_an_emptied_database_may_lack_is_not_pruned_until_an_operator_decides() {
+    let postgres = Postgres::start();
+    let server = Server::start(&billing_to_inbox(&postgres, ""));
+    post(&server, 1..=2);
+    settle(&server, "inbox");
+    postgres.query("TRUNCATE hooklog_inbox, hooklog_inbox_cursors");
+    post(&server, [3]);
+    settle(&server, "inbox");
+    let prune = || server.run(&["prune", "--before", "0s"]).success();
+    assert_contains(prune(), "held back by the emptied destination inbox, which needs offset 1");
+    assert_eq!(server.status()["log"]["first_offset"], 1);
+
+    server.run(&["destinations", "resume", "inbox"]).success();
+    wait_until("they are pruned", || {
+        prune();
+        server.status()["log"]["first_offset"] == 4
+    });
+}
+
+#[test]
 fn a_database_that_has_lost_only_pruned_events_is_a_problem_too() {
     let postgres = Postgres::start();
     let server = Server::start(&billing_to_inbox(&postgres, ""));
