@@ -44,6 +44,9 @@ class Case:
 
 def race(options: Options, *cases: Case) -> list[Figures]:
     def measure(case: Case) -> Figures:
+        if case.receiver == "memory":
+            handshakes_in_memory = on_core(SERVER_CORE, options.examples / "floor", "handshake")
+            return {"cpu_us": float(subprocess.check_output(handshakes_in_memory))}
         port = free_port()
         with site(options, f'[tls]\nlisten = "127.0.0.1:{port}"\ncert = "cert.pem"\nkey = "key.pem"') as server:
             make = MAKE_CERTIFICATE.format(key=KEYS[case.key or "P-256"])
@@ -78,13 +81,13 @@ def https(options: Options) -> Iterator[Row]:
 def handshakes(options: Options) -> Iterator[Row]:
     new = "--new-connections"
     cases = [Case(receiver, new, key) for key in KEYS for receiver in ("hooklog", "nginx")]
-    *runs, plain = race(options, *cases, Case("hooklog", new, key=None))
+    *runs, plain, memory = race(options, *cases, Case("hooklog", new, key=None), Case("memory"))
     for key, target, ours, pair in zip(KEYS, (3.5, 2), runs[::2], runs[1::2], strict=True):
         cpu = pair["cpu_us"] / ours["cpu_us"]
         measured = f"{ours['per_second']:,.0f} events/s at {ours['cpu_us']:.0f} µs, {cpu:.2f}× nginx before the rival"
         yield Row(f"A new TLS connection each, {key}, by CPU", measured, f"{target}×", cpu >= target)
     yield Row("A new plain connection each", f"{plain['per_second']:,.0f} events/s at {plain['cpu_us']:.0f} µs")
-    in_memory = float(subprocess.check_output(on_core(SERVER_CORE, options.examples / "floor", "handshake")))
+    in_memory = memory["cpu_us"]
     added = runs[0]["cpu_us"] - plain["cpu_us"]
     measured = f"{added:.0f} µs, {added / in_memory:.2f}× a handshake in memory ({in_memory:.0f} µs)"
     yield Row("… CPU that TLS adds, with X25519 and P-256", measured, "at most 1.25×", added <= 1.25 * in_memory)

@@ -31,6 +31,7 @@ pub mod provider;
 pub mod http;
 pub mod log;
 
+pub mod background;
 pub mod logging;
 pub mod metrics;
 pub mod uring;

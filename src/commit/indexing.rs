@@ -3,7 +3,8 @@
 use super::lookup_pool::{LookupPool, look_up};
 use super::threads::Input;
 use super::{Handle, Notice};
-use crate::dedup::{FilterLimits, IndexError, IndexFlush, Indexer, lower_priority};
+use crate::background;
+use crate::dedup::{FilterLimits, IndexError, IndexFlush, Indexer};
 use crate::log::Key;
 use std::io;
 use std::sync::Arc;
@@ -52,7 +53,7 @@ pub(super) fn spawn_indexer(handle: Handle, limits: FilterLimits) -> io::Result<
 }
 
 fn run_indexer(handle: &Handle, limits: FilterLimits, flushes: &Receiver<Arc<IndexFlush>>) {
-    lower_priority();
+    background::enter();
     let mut indexer = Indexer::new(handle.index().clone(), limits);
     let log = || handle.log_state();
     loop {

@@ -1,7 +1,8 @@
 //! Moves keys into the index, and keeps a filter over all that the index holds.
 
 use super::filter::FilterPart;
-use super::{Filter, Index, IndexError, IndexFlush, Pacer};
+use super::{Filter, Index, IndexError, IndexFlush};
+use crate::background;
 use crate::log::{Key, Moment, View};
 use std::sync::Arc;
 
@@ -67,7 +68,6 @@ impl Indexer {
             false => Ok(()),
         })?;
         self.index.set_covered_offset(flush.position.offset);
-        let mut pacer = Pacer::new();
         for &(key, _) in &pairs {
             let place = self.filter.place_of(key);
             if let Some(part) = self.filter.part(place.part) {
@@ -79,7 +79,7 @@ impl Indexer {
                 // The scan will count the others.
                 building.keys += u64::from(key.bits() < building.next_key);
             }
-            pacer.after_key();
+            background::pace_key();
         }
         Ok(())
     }
@@ -108,10 +108,9 @@ impl Indexer {
             let part = self.new_part(keys.len() as u64, stopped_at);
             Building { number, part, keys: 0, next_key: first_key }
         });
-        let mut pacer = Pacer::new();
         for &key in &keys {
             building.part.insert(self.filter.place_of(key));
-            pacer.after_key();
+            background::pace_key();
         }
         building.keys += keys.len() as u64;
         if let Some(last) = stopped_at {

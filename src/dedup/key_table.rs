@@ -1,6 +1,7 @@
 //! Many keys in memory.
 
-use super::{Pacer, Seen};
+use super::Seen;
+use crate::background;
 use crate::log::Key;
 use hashbrown::HashMap;
 
@@ -46,11 +47,10 @@ impl KeyTable {
     }
 
     pub fn sorted(&self) -> Vec<(Key, Seen)> {
-        let mut pacer = Pacer::new();
         let mut pairs = Vec::with_capacity(self.len);
         for part in self.parts.iter() {
             let start = pairs.len();
-            pairs.extend(part.iter().map(|(&key, &seen)| (key, seen)).inspect(|_| pacer.after_key()));
+            pairs.extend(part.iter().map(|(&key, &seen)| (key, seen)).inspect(|_| background::pace_key()));
             pairs[start..].sort_unstable_by_key(|&(key, _)| key);
         }
         pairs

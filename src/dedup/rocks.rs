@@ -5,7 +5,8 @@
 //! "position of v1"   ->  epoch u64 | offset u64
 //! ```
 
-use super::{Interrupt, Pacer, Seen, Store, StoreError, StoreSize, lower_priority};
+use super::{Interrupt, Seen, Store, StoreError, StoreSize};
+use crate::background;
 use crate::log::{Clock, Epoch, Expiry, Key, Moment, Position};
 use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
@@ -82,13 +83,15 @@ fn options(clock: Clock) -> Options {
     // Partitions that live in the cache keep memory flat however many keys there are.
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
+    // Most entries of the index then hold only their difference from the one before, which makes it 2.5 times smaller.
+    table.set_index_block_restart_interval(16);
     table.set_cache_index_and_filter_blocks(true);
     table.set_block_cache(&Cache::new_lru_cache(CACHE_BYTES));
 
-    // Lookups are rare and keys are written once, so many sorted runs are cheaper than frequent merges.
+    // A lookup asks every sorted run. This keeps about 7 of them, and rewrites each of 300 million keys 4 or 5 times.
     let mut universal = UniversalCompactOptions::default();
     universal.set_size_ratio(50);
-    universal.set_min_merge_width(8);
+    universal.set_min_merge_width(4);
     universal.set_max_size_amplification_percent(1000);
 
     let mut options = Options::default();
@@ -97,7 +100,9 @@ fn options(clock: Clock) -> Options {
     options.set_compression_type(DBCompressionType::None);
     options.set_compaction_style(DBCompactionStyle::Universal);
     options.set_universal_compaction_options(&universal);
-    options.set_level_zero_file_num_compaction_trigger(24);
+    options.set_level_zero_file_num_compaction_trigger(12);
+    // Merging the largest runs takes minutes. A second thread keeps new runs from piling up meanwhile.
+    options.set_max_background_jobs(3);
     options.set_level_zero_slowdown_writes_trigger(200);
     options.set_level_zero_stop_writes_trigger(400);
     options.set_target_file_size_base(256 << 20);
@@ -182,12 +187,11 @@ impl Store for Rocks {
         how.set_iterate_upper_bound([&range.end().to_be_bytes()[..], &[0]].concat());
         let mut cursor = self.db()?.raw_iterator_opt(how);
         let mut keys = Vec::new();
-        let mut pacer = Pacer::new();
         cursor.seek(range.start().to_be_bytes());
         while let Some(bytes) = cursor.key().filter(|_| keys.len() < count) {
             keys.extend(bytes.try_into().ok().and_then(Key::from_bytes));
             cursor.next();
-            pacer.after_key();
+            background::pace_key();
         }
         cursor.status()?;
         Ok(keys)
@@ -210,10 +214,9 @@ impl Store for Rocks {
 }
 
 fn put_all(file: &mut SstFileWriter, pairs: &[(Key, Seen)]) -> Result<(), rocksdb::Error> {
-    let mut pacer = Pacer::new();
     for (key, seen) in pairs {
         file.put(key.to_bytes(), encode(seen))?;
-        pacer.after_key();
+        background::pace_key();
     }
     Ok(())
 }
@@ -254,8 +257,8 @@ impl CompactionFilterFactory for DropExpiredFactory {
 
     fn create(&mut self, _: CompactionFilterContext) -> DropExpired {
         // This is the only code of ours that runs on RocksDB's threads.
-        lower_priority();
-        DropExpired { now: self.0.now(), pacer: Pacer::new() }
+        background::enter();
+        DropExpired { now: self.0.now() }
     }
 
     fn name(&self) -> &CStr {
@@ -265,12 +268,11 @@ impl CompactionFilterFactory for DropExpiredFactory {
 
 struct DropExpired {
     now: Moment,
-    pacer: Pacer,
 }
 
 impl CompactionFilter for DropExpired {
     fn filter(&mut self, _level: u32, key: &[u8], value: &[u8]) -> Decision {
-        self.pacer.after_key();
+        background::pace_key();
         match value.try_into() {
             Ok(value) if key != POSITION_KEY && decode(value).expiry.has_passed(self.now) => Decision::Remove,
             _ => Decision::Keep,

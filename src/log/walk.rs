@@ -7,6 +7,7 @@ use super::frame::{FrameHeader, Salt};
 use super::record::Record;
 use super::scan::Scanner;
 use super::{AlignedBuf, BLOCK_BYTES, Disk, Lost, Manifest, ReadBlocks, Segment};
+use crate::background;
 use pollster::block_on;
 use std::io;
 use std::ops::Range;
@@ -75,6 +76,7 @@ pub(super) fn walk(
             if record.first_offset < next_offset || record.next_offset() > segment.next_offset {
                 continue;
             }
+            background::pace();
             let delivery = record.delivery();
             if delivery.is_some() {
                 unread.extend(Some(next_offset..record.first_offset).filter(|gap| !gap.is_empty()));

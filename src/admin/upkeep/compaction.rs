@@ -2,6 +2,7 @@
 
 use super::{CHECK_EVERY, RETRY_AFTER, run};
 use crate::admin::{Admin, ApiError};
+use crate::background;
 use crate::event::event_type;
 use crate::log::upkeep::{CompactError, Compaction, Upkeep, WriterAccess};
 use crate::log::{Disk, Segment, View};
@@ -170,16 +171,11 @@ fn write_in_background(
     is_interrupted: &(dyn Fn() -> bool + Sync),
 ) -> Result<Segment, CompactError> {
     let write = || {
+        background::enter();
         if !is_urgent {
             run_only_when_idle();
         }
-        compaction.write(event_type, || {
-            // Even the lowest class gets a turn on a busy core now and then, and would keep it for milliseconds.
-            if !is_urgent {
-                std::thread::yield_now();
-            }
-            if is_interrupted() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
-        })
+        compaction.write(event_type, || if is_interrupted() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) })
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("compactor".into()).spawn_scoped(scope, write)?;

@@ -12,8 +12,8 @@ pub use pruning::{PruneRequest, Pruning};
 pub use redaction::{DestinationsAt, RedactRequest};
 
 use super::{Admin, ApiError};
+use crate::background;
 use crate::commit::Handle;
-use crate::dedup::lower_priority;
 use crate::log::upkeep::Upkeep;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,7 +65,7 @@ async fn run<T: Send + 'static>(
     let (done, outcome) = oneshot::channel();
     let mut upkeep = Upkeep { disk: Arc::new(admin.log_folder.clone()), access: admin.services.committer.clone() };
     let work = move || {
-        lower_priority();
+        background::enter();
         let _ = done.send(job(&mut upkeep));
         drop(guard);
     };

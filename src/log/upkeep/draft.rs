@@ -1,6 +1,7 @@
 //! Writes a whole segment file, which gets its name only once it is durable.
 
 use super::{is_full, unless_gone};
+use crate::background;
 use crate::log::compacted::SegmentBuilder;
 use crate::log::frame::{FrameBuilder, Salt};
 use crate::log::record::Record;
@@ -129,6 +130,7 @@ impl<'a> Draft<'a> {
     }
 
     fn push(&mut self, first_offset: u64, entries: &[Entry], delivery: &[u8], crc: u32) -> io::Result<()> {
+        background::pace();
         // A record that holds only keys has no time of its own.
         let stand_in_us = self.file.segment.received.latest_us;
         let received_at_us = delivery.first_chunk().map_or(stand_in_us, |&bytes| i64::from_le_bytes(bytes));
