@@ -11,18 +11,20 @@ from harness import ROOT, Figures, Options, Row, Site, children_cpu_seconds, fre
 
 YARDSTICK = ROOT / "bench/yardstick"
 NAMES = ("floor", "hooklog", "rival", "nginx", "fastapi")
+# The compactor takes whatever time the load leaves idle, for work that no other receiver does.
+UNCOMPACTED = "hooklog without compaction"
 REDIS = "--unixsocket redis.sock --save '' --appendonly yes --appendfsync always --auto-aof-rewrite-percentage 0"
 
 
 @contextlib.contextmanager
 def receiver(options: Options, name: str) -> Iterator[Site]:
-    with site(options) as server:
+    with site(options, "compaction = { enabled = false }" if name == UNCOMPACTED else "") as server:
         if name in ("nginx", "fastapi"):
             redis_port = free_port()
             server.start(
                 "redis-server", "--bind", "127.0.0.1", "--port", redis_port, *shlex.split(REDIS), port=redis_port
             )
-        if name == "hooklog":
+        if name in ("hooklog", UNCOMPACTED):
             server.serve()
         elif name == "nginx":
             config = (YARDSTICK / "nginx.conf").read_text().replace("@DIR@", str(server.folder))
@@ -45,7 +47,8 @@ def race(options: Options, names: Iterable[str], load: Callable[[Site], Figures]
 
 
 def headline(options: Options) -> Iterator[Row]:
-    figures = dict(zip(NAMES, race(options, NAMES, Site.closed_loop), strict=True))
+    uncompacted, *runs = race(options, (UNCOMPACTED, *NAMES), Site.closed_loop)
+    figures = dict(zip(NAMES, runs, strict=True))
     chart.add(options, "plain", figures)
     for name, run in figures.items():
         measured = f"{run['per_second']:,.0f} events/s, {run['cpu_us']:.1f} µs of CPU each"
@@ -58,6 +61,9 @@ def headline(options: Options) -> Iterator[Row]:
     saving = rival["cpu_us"] / ours["cpu_us"]
     yield Row("… events per CPU second", f"{saving:.2f}× the rival's", "2.6×", saving >= 2.6)
     yield Row("… p99", f"{tail:.2f}× the rival's", "at most 0.5×", tail <= 0.5)
+    cpu_us = uncompacted["cpu_us"]
+    ratios = f"{cpu_us / floor['cpu_us']:.2f}× the floor's, {rival['cpu_us'] / cpu_us:.2f}× less than the rival's"
+    yield Row("… CPU per event, with compaction off", f"{cpu_us:.1f} µs, {ratios}")
 
 
 def against_rival(options: Options, work: str, target: float, load: Callable[[Site], Figures]) -> Row:

@@ -332,3 +332,23 @@ fn an_event_that_is_only_a_query_keeps_it_however_long() {
     settle(&server, "app");
     assert_eq!(handler.received()[0].header("hooklog-path"), Some(&*target));
 }
+
+#[test]
+fn a_connection_that_waits_for_a_slow_handler_has_tcp_keepalive() {
+    /// How `/proc/net/tcp` names the keepalive timer.
+    const KEEPALIVE_TIMER: &str = "02:";
+    let handler = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = handler.local_addr().unwrap();
+    let server = Server::start(&billing_to(&format!("http://{address}/in"), ""));
+    post(&server, [1]);
+    let (_unanswered, sender) = handler.accept().unwrap();
+    let ports = [sender, address].map(|end| format!(":{:04X}", end.port()));
+    wait_until("the sending end has its timer", || {
+        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        sockets.lines().map(|line| Vec::from_iter(line.split_whitespace())).any(|columns| {
+            columns[1].ends_with(&ports[0])
+                && columns[2].ends_with(&ports[1])
+                && columns[5].starts_with(KEEPALIVE_TIMER)
+        })
+    });
+}
