@@ -6,7 +6,9 @@
 //! saturated core. So a background thread ends its turn with a short sleep.
 
 use rustix::process::{getpid, getpriority_process, setpriority_process};
+use rustix::thread::set_current_timer_slack;
 use std::cell::Cell;
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 /// Leaves a tenth of a saturated core, which is several times what it takes to keep up with that core.
@@ -14,8 +16,8 @@ const NICER_BY: i32 = 10;
 /// Reading the clock costs as much as a key does.
 const KEYS_PER_CLOCK_READ: u32 = 64;
 const WORK_BETWEEN_PAUSES: Duration = Duration::from_micros(400);
-/// The kernel's timer slack makes it about 50 µs.
-const PAUSE: Duration = Duration::from_micros(1);
+/// Any sleep hands the core over. On a core that nobody else wants, this much time is lost.
+const PAUSE: Duration = Duration::from_micros(10);
 
 thread_local! {
     /// `None` unless this is a background thread.
@@ -26,6 +28,8 @@ thread_local! {
 /// Makes the calling thread a background thread, for good. Only latency is at stake, so a refusal is ignored.
 pub fn enter() {
     let _ = getpriority_process(Some(getpid())).and_then(|usual| setpriority_process(None, usual + NICER_BY));
+    // The usual slack would add 50 µs to each pause.
+    let _ = set_current_timer_slack(Some(NonZeroU64::MIN));
     WORKING_SINCE.set(Some(Instant::now()));
 }
 
@@ -72,7 +76,7 @@ mod tests {
         let work = || {
             assert!(sleeps_in(40) < 10);
             enter();
-            assert!(sleeps_in(40) > 20);
+            assert!(sleeps_in(40) >= 10);
         };
         std::thread::spawn(work).join().unwrap();
     }

@@ -113,7 +113,10 @@ impl ServerReport {
             Self::Whole(status) => write_whole(out, status)?,
             Self::Sources(page) => {
                 if !self.is_healthy() {
-                    writeln!(out, "The server is NOT STORING EVENTS, for any source.\n")?;
+                    writeln!(
+                        out,
+                        "NOT STORING EVENTS for any source. An operator sees why with plain `hooklog status`.\n"
+                    )?;
                 }
                 sources::write_rows(out, &page.sources)?;
                 secrets::write(out, &page.sources)?;

@@ -1,7 +1,6 @@
 //! Looks a round's keys up, with many reads in flight once they reach the disk.
 
 use super::Handle;
-use crate::background;
 use crate::dedup::{IndexError, Seen};
 use crate::log::Key;
 use std::io;
@@ -64,11 +63,7 @@ impl IndexReader {
     fn spawn(handle: Handle) -> io::Result<Self> {
         let (shares, queue) = sync_channel::<Vec<Key>>(1);
         let (reply, answers) = sync_channel(1);
-        let work = move || {
-            // At the usual priority, so many threads would leave new events a small share of the core.
-            background::enter();
-            queue.iter().for_each(|keys| drop(reply.send(look_up(&handle, &keys))));
-        };
+        let work = move || queue.iter().for_each(|keys| drop(reply.send(look_up(&handle, &keys))));
         Builder::new().name("index-reader".into()).spawn(work)?;
         Ok(Self { shares, answers })
     }

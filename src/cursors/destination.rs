@@ -174,9 +174,8 @@ impl DestinationCursor {
             let holder = |kind: &str, needs_from| Holder { kind: kind.into(), name: name.clone(), needs_from };
             holders.push(holder("destination", cursor.needs_from()));
             holders.extend(cursor.first_dead_letter.map(|offset| holder("dead letter", offset)));
-            // It may lack any event that it was ever sent, and only the log can still supply those.
-            let first_sent = cursor.start.map_or(1, |start| start.offset);
-            holders.extend(cursor.emptied_at.map(|_| holder("emptied destination", first_sent)));
+            // It may lack any event, as a replay may have sent it those from before its start too.
+            holders.extend(cursor.emptied_at.map(|_| holder("emptied destination", 1)));
         }
         Ok(holders)
     }

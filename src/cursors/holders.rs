@@ -4,6 +4,7 @@ use super::{ConsumerFiles, DestinationCursor, StateError};
 use crate::log::Folder;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 
 /// A reader that still needs the events from an offset on.
@@ -25,6 +26,12 @@ pub fn holders(data_dir: &Path) -> Result<Vec<Holder>, StateError> {
     holders.extend(DestinationCursor::holders(data_dir)?);
     holders.sort_by_key(|holder| holder.needs_from);
     Ok(holders)
+}
+
+/// The holders that need any of `offsets`, which begin at the log's first event, each with the first that it needs.
+pub fn holders_of(data_dir: &Path, offsets: Range<u64>) -> Result<Vec<Holder>, StateError> {
+    let needing = holders(data_dir)?.into_iter().filter(|holder| holder.needs_from < offsets.end);
+    Ok(needing.map(|holder| Holder { needs_from: holder.needs_from.max(offsets.start), ..holder }).collect())
 }
 
 /// Keeps a new or rewound cursor from landing in what is being pruned. Pruning holds it from [`holders`] until the new

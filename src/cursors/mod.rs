@@ -15,6 +15,6 @@ pub use destination::{
     Undelivered, count, only,
 };
 pub use dispositions::{Disposition, DispositionArchive};
-pub use holders::{Holder, HoldersLock, holders};
+pub use holders::{Holder, HoldersLock, holders, holders_of};
 pub use partition::Partition;
 pub use state::{FOLDER_NAME, StateError, StateFolder};

@@ -101,7 +101,7 @@ fn options(clock: Clock) -> Options {
     options.set_compaction_style(DBCompactionStyle::Universal);
     options.set_universal_compaction_options(&universal);
     options.set_level_zero_file_num_compaction_trigger(12);
-    // Merging the largest runs takes minutes. A second thread keeps new runs from piling up meanwhile.
+    // Merging the largest runs takes minutes. If 24 runs pile up meanwhile, a second thread merges the new ones.
     options.set_max_background_jobs(3);
     options.set_level_zero_slowdown_writes_trigger(200);
     options.set_level_zero_stop_writes_trigger(400);

@@ -75,6 +75,9 @@ pub(super) fn is_bad_sector(error: &io::Error) -> bool {
 
 /// [`Disk::read_at`] for readers, which may run on an event loop.
 pub trait ReadBlocks {
+    /// How much a sequential reader asks for at once.
+    const READ_BYTES: u64 = 4 << 20;
+
     fn read_blocks(
         &self,
         name: &str,

@@ -5,9 +5,8 @@ use super::{AlignedBuf, BLOCK_BYTES, ReadBlocks};
 use std::io;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
-/// The window doubles between these while reads are sequential.
+/// While reads are sequential, the window doubles from here to [`ReadBlocks::READ_BYTES`].
 const MIN_WINDOW_BYTES: u64 = 32 << 10;
-const MAX_WINDOW_BYTES: u64 = 4 << 20;
 
 /// A window on one segment file. Segments bypass the page cache, so this is the only read-ahead that they get. It finds
 /// frames by their headers, which always start a 4 KiB block; `compacted::section` adds the same for sections.
@@ -57,13 +56,13 @@ impl<R: ReadBlocks> Scanner<R> {
         if start < self.window_at || end > window_end {
             let sequential = (self.window_at..=window_end).contains(&start);
             let ahead = if sequential { self.window.len() as u64 * 2 } else { 0 };
-            let wanted = (end - start).max(ahead.clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)).min(self.limit - start);
+            let wanted = (end - start).max(ahead.clamp(MIN_WINDOW_BYTES, R::READ_BYTES)).min(self.limit - start);
             let mut window = std::mem::take(&mut self.window);
             window.set_len(0);
             window.set_len(wanted.next_multiple_of(BLOCK) as usize);
             self.window = self.source.read_blocks(&self.name, start, window).await?;
             self.window_at = start;
-            if wanted == MAX_WINDOW_BYTES {
+            if wanted == R::READ_BYTES {
                 self.announce_next_window();
             }
         }
@@ -80,8 +79,8 @@ impl<R: ReadBlocks> Scanner<R> {
             within += header.frame_bytes() as usize;
         }
         let next = self.window_at + within as u64;
-        if within > 0 && next + MAX_WINDOW_BYTES <= self.limit {
-            self.source.read_ahead(&self.name, next, MAX_WINDOW_BYTES as usize);
+        if within > 0 && next + R::READ_BYTES <= self.limit {
+            self.source.read_ahead(&self.name, next, R::READ_BYTES as usize);
         }
     }
 

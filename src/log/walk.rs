@@ -161,6 +161,9 @@ fn read_section<'a>(
 pub(super) struct Salvage(pub Arc<dyn Disk>);
 
 impl ReadBlocks for Salvage {
+    /// Upkeep reads beside a running server, whose writes wait behind a larger read.
+    const READ_BYTES: u64 = 512 << 10;
+
     async fn read_blocks(&self, name: &str, position: u64, mut buffer: AlignedBuf) -> io::Result<AlignedBuf> {
         let wanted = buffer.len();
         match self.0.read_at(name, position, &mut buffer) {

@@ -92,14 +92,7 @@ fn a_refused_buffer_ring_is_registered_again_as_some_ubuntu_kernels_want_it() {
 }
 
 #[test]
-fn huge_pages_are_off_and_the_index_readers_give_way() {
+fn huge_pages_are_off() {
     let server = Server::start_in(site(""));
-    assert!(read_all(&server, "task", "/status").iter().all(|status| status.contains("THP_enabled:\t0\n")));
-    let nice_values_of = |name: &str| {
-        let marker = format!("({name}) ");
-        let nice = |stat: &String| stat.split_once(&marker)?.1.split(' ').nth(16)?.parse::<i32>().ok();
-        Vec::from_iter(read_all(&server, "task", "/stat").iter().filter_map(nice))
-    };
-    let lowered = (nice_values_of("hooklog")[0] + 10).min(19);
-    wait_until("they have lowered their priority", || nice_values_of("index-reader") == [lowered; 16]);
+    assert_contains(fs::read(format!("/proc/{}/status", server.process.id())).unwrap(), "THP_enabled:\t0\n");
 }

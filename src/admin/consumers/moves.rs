@@ -115,7 +115,6 @@ pub async fn create(
         check_new_owner(owner, &caller, &admin.services.config())?;
     }
     change(admin, name, move |admin, name| {
-        let _holders = lock_holders(admin)?;
         let (code, consumer) = match admin.consumers.store.files.load(&name)? {
             Some(saved) => {
                 let mut consumer = check_same(saved.consumer, &wish, &caller)?;
@@ -169,6 +168,7 @@ fn save_new(admin: &Admin, name: &str, wish: Creation, caller: &Caller) -> Resul
     // An operator on the socket usually makes a consumer for a program that will come with a token.
     let owner = wish.owner.or_else(|| caller.has_token().then(|| caller.name().to_owned()));
     check_room(&admin.consumers.store.files, owner.as_deref())?;
+    let _holders = lock_holders(admin)?;
     let position = position_before(admin, wish.from.unwrap_or(Place::Edge(Edge::Start)))?;
     let consumer = Consumer {
         position,

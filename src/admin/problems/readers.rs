@@ -73,7 +73,7 @@ fn emptied(DestinationStatus { name, emptied_at, .. }: &DestinationStatus) -> Op
             .because(format!("At {at:.0} its database had no cursor for this node, so it is new or was restored."))
             .remedy(format!(
                 "To send earlier events again, run `hooklog destinations replay {name} --from OFFSET`. Once it has \
-                 all that it needs, run `hooklog destinations resume {name}`."
+                 all that it needs, run `hooklog destinations resume {name}`. Until then, nothing is pruned."
             ))
     })
 }

@@ -38,9 +38,11 @@ pub async fn status(admin: &Admin, space: Space) -> Result<RetentionStatus, ApiE
     });
     let holders = match limits.due(&view, now).last().map(|last| last.next_offset).max(background.expiry_due_before) {
         None => Ok(Vec::new()),
-        Some(due_before) => (tokio::task::spawn_blocking(move || cursors::holders(&config.data_dir)).await)
-            .map_err(ApiError::unavailable)?
-            .map(|holders| holders.into_iter().filter(|holder| holder.needs_from < due_before).collect()),
+        Some(due_before) => {
+            let due = view.manifest.retained_from..due_before;
+            let finding = tokio::task::spawn_blocking(move || cursors::holders_of(&config.data_dir, due));
+            finding.await.map_err(ApiError::unavailable)?
+        }
     };
     let rate = (now.running_ms >= MIN_GROWTH_WINDOW_MS).then(|| bytes_per_second(&view, now, is_compacting));
     let in_effect = if holders.as_ref().is_ok_and(Vec::is_empty) { limits } else { Retention::default() };

@@ -138,8 +138,7 @@ impl<K: WriterAccess> Pruner<'_, K> {
     /// Keeps readers from moving back into `segment`; `None` if one still needs it.
     fn lock_unless_needed(&mut self, segment: &Segment) -> Result<Option<HoldersLock>, ApiError> {
         let lock = HoldersLock::acquire(self.data_dir)?;
-        let mut holders = cursors::holders(self.data_dir)?;
-        holders.retain(|holder| holder.needs_from < segment.next_offset);
+        let holders = cursors::holders_of(self.data_dir, self.done.retained_from..segment.next_offset)?;
         if holders.is_empty() {
             return Ok(Some(lock));
         }

@@ -326,7 +326,7 @@ impl<E: Sendable> Schedule<E> {
     /// replay, the whole log is queued only because what the destination has lost was pruned.
     pub fn dismiss_emptied_if_all_queued(&mut self, retained_from: u64) {
         let cursor = self.ledger.cursor();
-        let all = retained_from.max(self.ledger.start().offset)..cursor.seen.offset + 1;
+        let all = retained_from..cursor.seen.offset + 1;
         let is_refilling = cursor.emptied_at.is_some() && !cursor.replays.is_empty();
         if is_refilling && (&cursor.owed | &cursor.replays).gaps(&all).next().is_none() {
             self.dismiss_emptied();

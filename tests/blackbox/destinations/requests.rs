@@ -341,7 +341,8 @@ fn a_connection_that_waits_for_a_slow_handler_has_tcp_keepalive() {
     let address = handler.local_addr().unwrap();
     let server = Server::start(&billing_to(&format!("http://{address}/in"), ""));
     post(&server, [1]);
-    let (_unanswered, sender) = handler.accept().unwrap();
+    handler.set_nonblocking(true).unwrap();
+    let (_unanswered, sender) = wait_for("it connects", || handler.accept().ok());
     let ports = [sender, address].map(|end| format!(":{:04X}", end.port()));
     wait_until("the sending end has its timer", || {
         let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();

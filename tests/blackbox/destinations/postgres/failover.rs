@@ -170,21 +170,35 @@ fn a_new_database_that_is_filled_by_a_replay_is_no_problem() {
 #[test]
 fn what_an_emptied_database_may_lack_is_not_pruned_until_an_operator_decides() {
     let postgres = Postgres::start();
-    let server = Server::start(&billing_to_inbox(&postgres, ""));
-    post(&server, 1..=2);
-    settle(&server, "inbox");
-    postgres.query("TRUNCATE hooklog_inbox, hooklog_inbox_cursors");
-    post(&server, [3]);
-    settle(&server, "inbox");
+    let server = Server::start(&source("billing", "stripe"));
     let prune = || server.run(&["prune", "--before", "0s"]).success();
-    assert_contains(prune(), "held back by the emptied destination inbox, which needs offset 1");
-    assert_eq!(server.status()["log"]["first_offset"], 1);
+    let prune_until = |first_offset: u64| {
+        wait_until("they are pruned", || {
+            prune();
+            server.status()["log"]["first_offset"] == first_offset
+        });
+    };
+    post(&server, [1]);
+    prune_until(2);
+    post(&server, [2]);
+    server.configure(&billing_to_inbox(&postgres, "start = \"new\""));
+    server.run(&["reload"]).success();
+    post(&server, [3]);
+    server.run(&["destinations", "replay", "inbox", "--from", "2"]).success();
+    settle(&server, "inbox");
+    assert_eq!(ids_in(&postgres), ["2", "3"]);
+
+    postgres.query("TRUNCATE hooklog_inbox, hooklog_inbox_cursors");
+    post(&server, [4]);
+    settle(&server, "inbox");
+    server.run(&["destinations", "replay", "inbox", "--from", "3"]).success();
+    settle(&server, "inbox");
+    let outcome = wait_for("they are due", || Some(prune()).filter(|said| said.trim() != "nothing to prune"));
+    assert_contains(outcome, "held back by the emptied destination inbox, which needs offset 2");
+    assert_eq!(server.status()["log"]["first_offset"], 2);
 
     server.run(&["destinations", "resume", "inbox"]).success();
-    wait_until("they are pruned", || {
-        prune();
-        server.status()["log"]["first_offset"] == 4
-    });
+    prune_until(5);
 }
 
 #[test]
