@@ -193,8 +193,7 @@ fn what_an_emptied_database_may_lack_is_not_pruned_until_an_operator_decides() {
     settle(&server, "inbox");
     server.run(&["destinations", "replay", "inbox", "--from", "3"]).success();
     settle(&server, "inbox");
-    let outcome = wait_for("they are due", || Some(prune()).filter(|said| said.trim() != "nothing to prune"));
-    assert_contains(outcome, "held back by the emptied destination inbox, which needs offset 2");
+    assert_contains(prune(), "held back by the emptied destination inbox, which needs offset 2");
     assert_eq!(server.status()["log"]["first_offset"], 2);
 
     server.run(&["destinations", "resume", "inbox"]).success();
