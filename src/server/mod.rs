@@ -27,8 +27,6 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Serves until SIGTERM or SIGINT. SIGHUP reloads the config.
 pub fn run(config: Config) -> anyhow::Result<()> {
-    // The first touch of a huge page can stop a shard for milliseconds. Only latency is at stake, so a refusal is ignored.
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let inherited = Inherited::take(&config)?;
     systemd::report_starting();
     // Early, so that a host that blocks io_uring gets the remedy before anything is written.

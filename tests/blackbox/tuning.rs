@@ -91,8 +91,13 @@ fn a_refused_buffer_ring_is_registered_again_as_some_ubuntu_kernels_want_it() {
     assert!(attempts.len() == 2 && attempts[1].contains("resv=[0x1, 0, 0]"), "{trace}");
 }
 
+/// Direct writes from small pages are slower on virtual disks.
 #[test]
-fn huge_pages_are_off() {
+fn huge_pages_are_left_as_the_host_has_them() {
+    let setting = |process: &str| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+        status.lines().find(|line| line.starts_with("THP_enabled:")).unwrap().to_owned()
+    };
     let server = Server::start_in(site(""));
-    assert_contains(fs::read(format!("/proc/{}/status", server.process.id())).unwrap(), "THP_enabled:\t0\n");
+    assert_eq!(setting(&server.process.id().to_string()), setting("self"));
 }
